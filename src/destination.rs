@@ -2,13 +2,14 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, linkat};
 use tempfile::TempPath;
 
 use crate::progress::Progress;
@@ -20,8 +21,14 @@ const GZIP_LEVEL: u32 = 2;
 pub struct Destination {
     name: String,
     file: File,
-    /// The file being written, and the path that it gets once it is whole.
-    pending: Option<(TempPath, PathBuf)>,
+    pending: Option<Pending>,
+}
+
+/// A file that is being written, and gets its `path` once it is whole.
+struct Pending {
+    path: PathBuf,
+    /// Where the file system allows, it has no name meanwhile, so that a kill leaves nothing behind.
+    draft: Option<TempPath>,
 }
 
 impl Destination {
@@ -52,8 +59,8 @@ impl Destination {
         let progress = is_file.then(|| Progress::start(format_args!("writing {name}")));
         let write = || {
             let mut out: Box<dyn Write> = match &progress {
-                Some(progress) => Box::new(progress.counting(file)),
-                None => Box::new(file),
+                Some(progress) => Box::new(progress.counting(&file)),
+                None => Box::new(&file),
             };
             let made = if name.ends_with(".gz") {
                 let mut compressed = GzEncoder::new(out, Compression::new(GZIP_LEVEL));
@@ -63,7 +70,7 @@ impl Destination {
             } else {
                 buffered(&mut out, fill)?
             };
-            pending.map_or(Ok(()), |(written, path)| written.persist(path).map_err(|e| e.error))?;
+            pending.map_or(Ok(()), |pending| pending.publish(&file))?;
             anyhow::Ok(made)
         };
         write().with_context(|| format!("cannot write {name}"))
@@ -77,7 +84,7 @@ fn buffered<T>(out: &mut dyn Write, fill: impl FnOnce(&mut dyn Write) -> Result<
     Ok(made)
 }
 
-fn create(path: &Path) -> io::Result<(File, Option<(TempPath, PathBuf)>)> {
+fn create(path: &Path) -> io::Result<(File, Option<Pending>)> {
     let existing = fs::metadata(path).ok();
     let is_descriptor = ["/dev/stdout", "/dev/fd", "/proc"].iter().any(|dir| path.starts_with(dir));
     if is_descriptor || existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
@@ -88,8 +95,40 @@ fn create(path: &Path) -> io::Result<(File, Option<(TempPath, PathBuf)>)> {
     let folder = path.parent().unwrap_or(&path);
     fs::metadata(folder)?;
     let permissions = existing.map_or(Permissions::from_mode(0o666), |old| old.permissions());
+    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+    let nameless = rustix::fs::open(folder, flags, Mode::from_raw_mode(permissions.mode()));
+    let (file, draft) = match nameless.map(File::from) {
+        Ok(file) if descriptor_path(&file).exists() => (file, None),
+        _ => {
+            let (file, draft) = drafts().permissions(permissions).tempfile_in(folder)?.into_parts();
+            (file, Some(draft))
+        }
+    };
+    Ok((file, Some(Pending { path, draft })))
+}
+
+impl Pending {
+    fn publish(self, file: &File) -> io::Result<()> {
+        // A link cannot replace a file, so even a nameless one is renamed into place.
+        let link = |name: &Path| {
+            Ok(linkat(CWD, descriptor_path(file), CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+        };
+        let draft = match self.draft {
+            Some(draft) => draft,
+            None => {
+                drafts().make_in(self.path.parent().unwrap_or(&self.path), link)?.into_temp_path()
+            }
+        };
+        draft.persist(self.path).map_err(|failure| failure.error)
+    }
+}
+
+fn drafts() -> tempfile::Builder<'static, 'static> {
     let mut builder = tempfile::Builder::new();
-    builder.prefix("funtrace-").suffix(".partial").permissions(permissions);
-    let (file, written) = builder.tempfile_in(folder)?.into_parts();
-    Ok((file, Some((written, path))))
+    builder.prefix("funtrace-").suffix(".partial");
+    builder
+}
+
+fn descriptor_path(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }

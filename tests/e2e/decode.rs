@@ -170,6 +170,10 @@ fn a_failure_names_its_cause_and_spares_every_file() {
     let limited =
         sandbox.shell("trap '' XFSZ; ulimit -f 100; funtrace decode big.raw -o out.json").fails();
     assert!(limited.contains("cannot write out.json: File too large"), "{limited}");
+    // Without the trap, a signal ends it halfway, as Ctrl-C would.
+    sandbox
+        .shell("ulimit -c 0; ulimit -f 100; funtrace decode big.raw -o out.json || exit")
+        .exits_with(128 + 25);
 
     assert_eq!((sandbox.read("app.raw"), sandbox.read("out.json")), (input, b"precious\n".into()));
     assert!(!stdout(&sandbox, "ls").contains("partial"));
