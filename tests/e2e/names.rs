@@ -257,3 +257,27 @@ fn damage_to_a_binary_never_panics() {
     }
     assert!(named > 100, "only {named} damaged copies were read");
 }
+
+#[test]
+fn a_compressed_section_that_claims_a_huge_size_is_not_believed() {
+    use object::{Object, ObjectSection};
+    const CLAIM: u64 = 1 << 30;
+    if !have("python3") {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    sandbox.write("app.c", "void nap(void) {}\nint main(void) { nap(); }");
+    sandbox.shell("funtrace cc gcc -g -gz app.c -o app").succeeds();
+    let mut app = sandbox.read("app");
+    let elf = object::File::parse(&*app).unwrap();
+    let (header, _) = elf.section_by_name(".debug_info").unwrap().file_range().unwrap();
+    app[header as usize + 8..][..8].copy_from_slice(&CLAIM.to_le_bytes());
+    sandbox.write("app", app);
+
+    let measured = r#"python3 -c "import os, resource
+os.system('funtrace run -- ./app; funtrace report funtrace.raw > report')
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)""#;
+    let peak = sandbox.shell(measured).succeeds().stdout;
+    assert!(peak.trim().parse::<u64>().unwrap() < CLAIM / 2, "{peak}");
+    assert!(String::from_utf8_lossy(&sandbox.read("report")).contains("nap"));
+}

@@ -1,6 +1,5 @@
 //! A mapped ELF file: its identity, segments, sections and unwind tables.
 
-use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
@@ -12,6 +11,10 @@ use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{CompressionFormat, LittleEndian, Object, ObjectSection, elf};
 
 use super::FileAddress;
+
+/// zlib packs nothing tighter than this. zstd can, but only small sections repeat themselves so.
+const BEST_PACKING: u64 = 1032;
+const ALWAYS_UNPACKED: u64 = 64 << 20;
 
 pub type Elf<'a> = ElfFile64<'a, LittleEndian>;
 
@@ -89,11 +92,12 @@ impl ElfFile {
         let section = debug_section(&elf, name)?;
         let stored = section.compressed_file_range().ok()?;
         if stored.format != CompressionFormat::None {
-            return section
-                .uncompressed_data()
-                .ok()
-                .map(Cow::into_owned)
-                .map(Section::Decompressed);
+            // The stated size is allocated before anything is unpacked.
+            let believable = stored.data(self.data()).ok()?.data.len() as u64 * BEST_PACKING;
+            if stored.uncompressed_size > believable.max(ALWAYS_UNPACKED) {
+                return None;
+            }
+            return Some(Section::Decompressed(section.uncompressed_data().ok()?.into_owned()));
         }
         let end = stored.offset.checked_add(stored.compressed_size)?;
         Some(Section::InFile(stored.offset as usize..end as usize))
