@@ -239,6 +239,16 @@ fn a_summary_gives_a_row_for_each_interval() {
 }
 
 #[test]
+fn nan_in_a_summary_is_a_missing_value() {
+    let sandbox = Sandbox::new();
+    let line = r#"{"interval_start_s": 0, "frame_ms": {"p50": NaN, "p99": 9, "max": -Infinity}, "os": "\"NaN"}"#;
+    sandbox.write("lines", line);
+    let session = digest(&sandbox, "lines");
+    assert_eq!(session["intervals"][0]["frame_ms"], json!({"p99": 9.0}));
+    assert_eq!(session["identity"]["os"], "\"NaN");
+}
+
+#[test]
 fn stacks_leave_out_what_every_complete_one_has() {
     let sandbox = game();
     sandbox.write(

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
+use regex::{Captures, Regex};
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -110,9 +113,26 @@ pub fn recognises(head: &[u8]) -> bool {
         ["presents", "frame_ms", "interval_start_s", "interval_end_s", "window"];
     let line =
         head.trim_ascii_start().split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
-    serde_json::from_slice::<BTreeMap<String, serde::de::IgnoredAny>>(line).is_ok_and(|fields| {
+    parse::<BTreeMap<String, IgnoredAny>>(line).is_ok_and(|fields| {
         !fields.contains_key("traceEvents")
             && TELLING.iter().chain(&["trace"]).any(|&field| fields.contains_key(field))
+    })
+}
+
+/// Reads JSON, and takes the `NaN` and `Infinity` that Python and `printf` write for missing values.
+fn parse<T: DeserializeOwned>(line: &[u8]) -> serde_json::Result<T> {
+    static STRING_OR_NO_NUMBER: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#""(?:[^"\\]|\\.)*"|-?(?:NaN|nan|Infinity|inf)"#).expect("the pattern is valid")
+    });
+    let text = String::from_utf8_lossy(line);
+    serde_json::from_str(&text).or_else(|error| {
+        if error.is_eof() {
+            return Err(error);
+        }
+        let mended = STRING_OR_NO_NUMBER.replace_all(&text, |found: &Captures| {
+            if found[0].starts_with('"') { found[0].to_owned() } else { "null".to_owned() }
+        });
+        serde_json::from_str(&mended)
     })
 }
 
@@ -124,7 +144,7 @@ pub fn read(mut stream: Stream, mut warn: impl FnMut(Problem)) -> Result<Vec<Lin
             continue;
         }
         cut.take().map_or(Ok(()), Err)?;
-        match serde_json::from_str(&String::from_utf8_lossy(text)) {
+        match parse(text) {
             Ok(line) => lines.push(line),
             Err(error) if error.is_eof() => cut = Some(stream.malformed_line("it is cut short")),
             Err(error) => {
