@@ -153,6 +153,27 @@ fn perf_self_costs_equal_perf_reports() {
 }
 
 #[test]
+fn compressed_perf_data_is_read_whole_or_up_to_a_cut() {
+    let Some(sandbox) = with_perf() else { return };
+    // Small buffers make perf compress many times, and split records between the pieces.
+    let record = format!("{PERF_RECORD} -z -m 16 -g -e cpu-clock -F 5000");
+    let script = format!(
+        "{record} -o file ./costs 3000; {record} -o - ./costs 3000 > piped
+         head -c $(($(stat -c %s piped) * 3 / 4)) piped > cut"
+    );
+    sandbox.shell(&script).succeeds();
+    let report = "perf report -i file --stdio --no-children -g none -F period,sym";
+    let theirs =
+        their_column(&sandbox.shell(report).succeeds().stdout, r"(?m)^ *(\d+) +\[.\] (\S+)");
+    let [file, piped, cut] = ["file", "piped", "cut"]
+        .map(|name| column(&json(&sandbox, &format!("report {name}")), "self"));
+    assert_eq!(file.values().sum::<u64>(), theirs.values().sum::<u64>());
+    assert_eq!(file["heavy"], theirs["heavy"]);
+    assert!(cut["heavy"] < piped["heavy"]);
+    assert!(sandbox.funtrace("report cut").succeeds().stderr.contains("cut short"));
+}
+
+#[test]
 fn parallel_samples_share_one_file() {
     let Some(sandbox) = with_perf() else { return };
     let script = "for code in 0 1 2 3 4 5 6 7; do

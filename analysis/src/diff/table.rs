@@ -42,7 +42,7 @@ impl Diff {
         };
         for (name, change) in &listed {
             let ink = (!change.is_beyond_noise()).then_some(Ink::Dim);
-            table.rows.push(Row { cells: cells(Cell::Name(name.clone()), change), ink });
+            table.rows.push(Row { cells: cells(Cell::name(name, options.format), change), ink });
         }
         if is_readable && listed.len() < changed {
             let mut cells = vec![Cell::Empty; table.headings.len() - 1];

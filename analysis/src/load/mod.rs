@@ -3,6 +3,7 @@
 mod callgrind;
 mod chrome;
 mod collapsed;
+mod format;
 mod marks;
 mod monitor;
 mod perf;
@@ -17,11 +18,13 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use funtrace_decoder::Trace;
-use funtrace_decoder::recording::{Error as RecordingError, is_recording};
+use funtrace_decoder::recording::Error as RecordingError;
 use funtrace_decoder::symbols::Search;
 use rayon::prelude::*;
 
 use crate::Profile;
+pub use format::Format;
+use format::KNOWN_FORMATS;
 pub use marks::{Batch, Counter, Instant, Marks};
 pub use monitor::{Monitor, Progress};
 pub use runs::{RUN_START, run_line};
@@ -100,7 +103,8 @@ impl From<RecordingError> for Problem {
     }
 }
 
-const KNOWN_FORMATS: &str = "a FUNTRACE file, Chrome trace JSON, collapsed stacks, perf.data, callgrind output or a report's CSV";
+/// The most events that one file may have.
+const MAX_EVENTS: usize = 256;
 
 #[derive(Default)]
 pub struct Loader {
@@ -191,31 +195,21 @@ impl Loader {
     ) -> Result<Input, Problem> {
         let mut stream = Stream::open(source, &self.monitor)?;
         let file = file.filter(|_| stream.is_verbatim);
-        if is_recording(stream.unread()) {
-            let trace = recording::read(name, stream, file, &self.search)?;
-            return Ok(Input::Trace(trace.into(), Box::default()));
-        }
-        if perf::recognises(stream.unread()) {
-            return perf::read(stream, file, self).map(Input::from);
-        }
         while stream.unread().trim_ascii().is_empty() {
             if !stream.refill()? {
                 return Err(Problem::Unusable("it is empty".to_owned()));
             }
         }
-        let head = stream.unread().trim_ascii_start();
-        if runs::recognises(head) {
-            runs::read(stream).map(Input::Profiles)
-        } else if chrome::recognises(head) {
-            chrome::read(stream, self.keep_marks)
-        } else if head[..head.len().min(1024)].contains(&0) {
-            Err(Problem::Unusable(format!("it is not {KNOWN_FORMATS}")))
-        } else if callgrind::recognises(head) {
-            callgrind::read(stream).map(Input::from)
-        } else if let Some(delimiter) = report_csv::delimiter(head) {
-            report_csv::read(stream, delimiter).map(Input::from)
-        } else {
-            collapsed::read(stream).map(Input::from)
+        match Format::of(stream.unread()) {
+            Some(Format::Recording) => recording::read(name, stream, file, &self.search)
+                .map(|trace| Input::Trace(trace.into(), Box::default())),
+            Some(Format::Perf) => perf::read(stream, file, self).map(Input::from),
+            Some(Format::Runs) => runs::read(stream).map(Input::Profiles),
+            Some(Format::Chrome) => chrome::read(stream, self.keep_marks),
+            Some(Format::Callgrind) => callgrind::read(stream).map(Input::from),
+            Some(Format::Csv { delimiter }) => report_csv::read(stream, delimiter).map(Input::from),
+            Some(Format::Collapsed) => collapsed::read(stream).map(Input::from),
+            None => Err(Problem::Unusable(format!("it is not {KNOWN_FORMATS}"))),
         }
     }
 }

@@ -1,6 +1,5 @@
 //! FUNTRACE files. The decoder reads them; this tells the monitor how far it is.
 
-use std::io::Read;
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
@@ -14,8 +13,6 @@ use rustc_hash::FxHashMap;
 use super::{Monitor, Problem, Stream};
 use crate::profile::{FrameId, Thread};
 use crate::{Event, Profile};
-
-const PIECE: u64 = 1 << 20;
 
 /// `file` is where the stream can be mapped from.
 pub fn read(
@@ -48,18 +45,17 @@ pub fn read(
 
 /// Reads a pipe or a compressed file. Meanwhile, a partial profile holds its whole snapshots.
 fn read_whole(stream: Stream, search: &Search) -> Result<Vec<u8>, Problem> {
-    let (monitor, mut source, mut bytes) = (stream.monitor(), stream.into_reader(), Vec::new());
-    while source.by_ref().take(PIECE).read_to_end(&mut bytes)? > 0 {
+    let monitor = stream.monitor();
+    stream.into_bytes(|bytes| {
         monitor.report_later(0, Nanos(0), || {
-            let (bytes, search) = (bytes.clone(), search.clone());
+            let (bytes, search) = (bytes.to_vec(), search.clone());
             move || {
                 let trace = Recording::from_bytes("", bytes)
                     .and_then(|start| start.trace(&Selection::default(), &search));
                 trace.map(|trace| Profile::from_trace(&trace)).unwrap_or_default()
             }
-        })?;
-    }
-    Ok(bytes)
+        })
+    })
 }
 
 /// An estimate of the profile so far, from the decoder's samples.

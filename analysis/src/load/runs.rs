@@ -4,13 +4,12 @@ use funtrace_decoder::trace::Nanos;
 use serde_json::{Value, from_value, json};
 
 use super::stream::MAX_ITEM;
-use super::{Problem, Stream};
+use super::{MAX_EVENTS, Problem, Stream};
 use crate::Profile;
 use crate::profile::{Frame, Name, NodeId, Thread};
 
 /// Every line starts with this. The number is the format's version.
 pub const RUN_START: &str = r#"{"funtrace_run":1,"#;
-const MAX_EVENTS: usize = 256;
 
 pub(super) fn recognises(head: &[u8]) -> bool {
     head.starts_with(br#"{"funtrace_run""#)

@@ -9,6 +9,8 @@ use super::{Monitor, Problem};
 const PIECE: usize = 256 << 10;
 /// The longest line, or the largest Chrome event.
 pub const MAX_ITEM: usize = 64 << 20;
+/// A binary input that cannot be mapped is read into memory, up to this size.
+pub const MAX_HELD: usize = 16 << 30;
 /// Compression inside compression is unwrapped this many times.
 const MAX_GZIP_LAYERS: usize = 4;
 
@@ -144,6 +146,23 @@ impl<'a> Stream<'a> {
 
     fn line_at(&self, at: usize) -> u64 {
         self.dropped_lines + newlines(&self.buffer[..at]) + 1
+    }
+
+    /// Reads the rest into memory, and shows `progress` all that has come after each piece.
+    pub fn into_bytes(
+        self,
+        mut progress: impl FnMut(&[u8]) -> Result<(), Problem>,
+    ) -> Result<Vec<u8>, Problem> {
+        let (mut source, mut bytes) = (self.into_reader(), Vec::new());
+        while source.by_ref().take(PIECE as u64).read_to_end(&mut bytes)? > 0 {
+            if bytes.len() > MAX_HELD {
+                let limit = MAX_HELD >> 30;
+                let cause = format!("it is over {limit} GiB; save it as a plain file first");
+                return Err(Problem::Unusable(cause));
+            }
+            progress(&bytes)?;
+        }
+        Ok(bytes)
     }
 
     pub fn into_reader(mut self) -> impl Read + use<'a> {

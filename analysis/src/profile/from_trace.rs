@@ -128,11 +128,8 @@ impl Profile {
                 self.add_cost(parent, EventId::default(), Cost::ZERO - time.into());
             }
         }
-        for (frame, mut more) in latencies {
-            let latencies = self.latencies.entry((thread, frame)).or_default();
-            more.durations.append(&mut latencies.durations);
-            more.untimed += latencies.untimed;
-            *latencies = more;
+        for (frame, more) in latencies {
+            self.latencies.entry((thread, frame)).or_default().merge(more);
         }
     }
 }

@@ -100,8 +100,20 @@ pub struct Latencies {
     pub durations: Vec<Nanos>,
     /// The number of calls with a lost entry, a guessed end, a suspension or no end yet.
     pub untimed: u64,
-    /// From reports, which keep no durations.
-    pub summaries: Vec<Percentiles>,
+    /// From reports, which keep no durations. `None` for timed calls whose row had no percentiles.
+    pub summaries: Vec<Option<Percentiles>>,
+}
+
+impl Latencies {
+    pub(crate) fn merge(&mut self, mut more: Latencies) {
+        // There may be millions of durations, so the longer list stays where it is.
+        if self.durations.len() < more.durations.len() {
+            std::mem::swap(&mut self.durations, &mut more.durations);
+        }
+        self.durations.extend(more.durations);
+        self.untimed = self.untimed.saturating_add(more.untimed);
+        self.summaries.extend(more.summaries);
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -172,8 +184,7 @@ impl Profile {
 
     /// The event with this name, or else with this name under perf's modifiers.
     pub fn find_event(&self, name: &str) -> Option<EventId> {
-        let exact = self.events().find(|&event| self[event].name == name);
-        exact.or_else(|| self.event_like(&Event::new(name))).or_else(|| {
+        self.event_like(&Event::new(name)).or_else(|| {
             self.events().find(|&event| self[event].plain_name().eq_ignore_ascii_case(name))
         })
     }
@@ -194,7 +205,9 @@ impl Profile {
     }
 
     fn event_like(&self, other: &Event) -> Option<EventId> {
-        self.events().find(|&event| self[event].is_like(other))
+        let exact = self.events.get_index_of(other);
+        let index = exact.or_else(|| self.events.iter().position(|event| event.is_like(other)));
+        index.map(|index| EventId(index as u32))
     }
 
     /// Adds `other`, matching events, threads and frames by name.
@@ -234,11 +247,8 @@ impl Profile {
         }
         nodes.iter().zip(other.calls).for_each(|(&node, calls)| self.add_calls(node, calls));
         for ((thread, frame), more) in other.latencies {
-            let latencies =
-                self.latencies.entry((threads[thread.index()], frames[frame.index()])).or_default();
-            latencies.durations.extend(more.durations);
-            latencies.untimed = latencies.untimed.saturating_add(more.untimed);
-            latencies.summaries.extend(more.summaries);
+            let key = (threads[thread.index()], frames[frame.index()]);
+            self.latencies.entry(key).or_default().merge(more);
         }
         for ((thread, frame, event), correction) in other.total_corrections {
             let key = (threads[thread.index()], frames[frame.index()], events[event.index()]);

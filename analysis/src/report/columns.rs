@@ -156,10 +156,7 @@ impl Report<'_> {
             row.percentiles
                 .map_or(Cell::Empty, |all| Cell::Cost(pick(all).into(), Unit::Nanoseconds))
         };
-        let name = |name: &str| match name {
-            "" if self.options.format.is_readable() => Cell::Text("[unknown]".to_owned()),
-            _ => Cell::Name(name.to_owned()),
-        };
+        let name = |name: &str| Cell::name(name, self.options.format);
         let percent =
             |part: Cost, whole: Cost| part.percent_of(whole).map_or(Cell::Empty, Cell::Percent);
         match column {

@@ -169,10 +169,13 @@ impl Grouping<'_> {
             durations.clear();
             parts.iter().for_each(|part| durations.extend_from_slice(&part.durations));
             let measured = Percentiles::of(&mut durations);
-            let mut sources =
-                parts.iter().flat_map(|part| part.summaries.iter().copied()).chain(measured);
+            let mut sources = parts
+                .iter()
+                .flat_map(|part| part.summaries.iter().copied())
+                .chain(measured.map(Some));
             // Percentiles cannot be combined once their durations are gone.
-            row.percentiles = sources.next().filter(|&first| sources.all(|other| other == first));
+            row.percentiles =
+                sources.next().filter(|&first| sources.all(|other| other == first)).flatten();
             row.untimed = Some(parts.iter().fold(0, |sum, part| part.untimed.saturating_add(sum)));
         }
     }

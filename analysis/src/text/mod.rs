@@ -1,6 +1,7 @@
 //! Text for people and other programs, shared by every view.
 
 pub mod escape;
+mod fit;
 pub mod table;
 pub mod units;
 

@@ -3,12 +3,9 @@
 use std::cmp::Ordering;
 use std::io::{self, Write};
 
+use super::fit::{self, GUTTER};
 use super::{Ink, Style, escape, units};
 use crate::{Cost, Unit};
-
-const GUTTER: &str = "  ";
-/// Text columns do not shrink below this.
-const NARROWEST_TEXT: usize = 12;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {
@@ -44,6 +41,14 @@ pub enum Cell {
 }
 
 impl Cell {
+    /// A name that the input may lack.
+    pub fn name(name: &str, format: Format) -> Cell {
+        match name {
+            "" if format.is_readable() => Cell::Text("[unknown]".to_owned()),
+            _ => Cell::Name(name.to_owned()),
+        }
+    }
+
     pub fn readable(&self) -> String {
         match *self {
             Cell::Empty => String::new(),
@@ -169,16 +174,17 @@ impl Table {
         let is_text: Vec<bool> =
             (0..self.headings.len()).map(|column| self.is_text(column)).collect();
         let headings: Vec<Cell> = self.headings.iter().cloned().map(Cell::Text).collect();
-        let mut widths = vec![0; headings.len()];
-        for cells in self.all_cells().chain([&headings]) {
-            widths
-                .iter_mut()
-                .zip(cells)
-                .for_each(|(width, cell)| *width = escape::width(&cell.readable()).max(*width));
-        }
-        if let Some(limit) = style.width {
-            fit(&mut widths, &is_text, limit);
-        }
+        let columns = headings.iter().enumerate().map(|(column, heading)| {
+            let cells = || self.all_cells().map(|cells| &cells[column]);
+            let width = |cell: &Cell| escape::width(&cell.readable());
+            let has_text = is_text[column] && cells().any(|cell| cell.text().is_some());
+            fit::Column {
+                heading: width(heading),
+                cells: cells().map(width).max().unwrap_or(0),
+                has_text,
+            }
+        });
+        let widths = fit::widths(&columns.collect::<Vec<_>>(), style.width);
         let mut write_row = |cells: &[Cell], ink: Option<Ink>| {
             let mut line = String::new();
             for (column, cell) in cells.iter().enumerate().filter(|&(column, _)| widths[column] > 0)
@@ -256,32 +262,6 @@ impl Table {
     }
 }
 
-/// Narrows the widest text until the row fits, then hides numbers from the right by giving them no width.
-fn fit(widths: &mut [usize], is_text: &[bool], limit: usize) {
-    let excess = |widths: &[usize]| {
-        let row: usize =
-            widths.iter().filter(|&&width| width > 0).map(|width| width + GUTTER.len()).sum();
-        row.saturating_sub(limit.saturating_add(GUTTER.len()))
-    };
-    let capped = |widths: &[usize], cap: usize| -> Vec<usize> {
-        widths
-            .iter()
-            .zip(is_text)
-            .map(|(&width, &is_text)| if is_text { width.min(cap) } else { width })
-            .collect()
-    };
-    let numbers = (0..widths.len()).filter(|&column| !is_text[column]).skip(1);
-    for column in numbers.collect::<Vec<_>>().into_iter().rev() {
-        if excess(&capped(widths, NARROWEST_TEXT)) > 0 {
-            widths[column] = 0;
-        }
-    }
-    let widest = widths.iter().copied().max().unwrap_or(0).min(limit);
-    let cap = (1..=widest).rev().find(|&cap| excess(&capped(widths, cap)) == 0).unwrap_or(1);
-    let fitted = capped(widths, cap);
-    widths.copy_from_slice(&fitted);
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -308,6 +288,20 @@ mod tests {
         let json: serde_json::Value = serde_json::from_str(&table().render(Format::Json)).unwrap();
         assert_eq!(json["rows"][0]["function"], "=operator|(a, \"b\")");
         assert_eq!(json["total"]["self"], 1500);
+    }
+
+    #[test]
+    fn long_headings_and_empty_columns_fit_too() {
+        let event = "self:cpu_core/event=0x3c,umask=0x00,period=100003/";
+        let mut table = Table::new([event].into_iter().chain(["rate"; 30]).chain(["function"]));
+        table.push(
+            [vec![Cell::Count(1200)], vec![Cell::Empty; 30], vec![Cell::Name("f".into())]].concat(),
+        );
+        let mut text = Vec::new();
+        table.write(&mut text, Format::Table, Style { width: Some(40), color: false }).unwrap();
+        let expected =
+            "self:cpu_core/e…=100003/  rate  function\n                   1,200        f\n";
+        assert_eq!(String::from_utf8(text).unwrap(), expected);
     }
 
     #[test]

@@ -94,24 +94,6 @@ fn callgrind_parts_match_events_by_name() {
 }
 
 #[test]
-fn a_report_reads_back_as_itself() {
-    for text in [CHROME, COLLAPSED, CALLGRIND, CSV] {
-        let report = csv(load(text));
-        assert_eq!(csv(load(&report)), report);
-    }
-    let tree =
-        report_with(load(COLLAPSED), &Filter::default(), &Options { depth: 3, ..columns("") });
-    assert_eq!(csv(load(tree)), csv(load(COLLAPSED)));
-}
-
-#[test]
-fn a_spreadsheet_may_save_a_report_its_own_way() {
-    let saved = "sep=;\r\"Event\";\"Function\";\"Self\";total;calls;p50;p90;p99;max;\r\
-                 time;f(a, b);1.500;2,5E+03;2,00;1 000;1500;1500;1500;\rtime;=g;1000;1000;1;1000;1000;1000;1000\r;;;;\r";
-    assert_eq!(csv(load(saved)), CSV);
-}
-
-#[test]
 fn runs_read_back_and_survive_a_cut_one() {
     let line = run_line(&load("main;a 3\nmain;b 4")).unwrap();
     let file = format!("{line}{}\n{line}", &line[..40]);

@@ -66,3 +66,34 @@ fn a_cut_recording_keeps_its_whole_samples() {
     assert!(profile.warnings[0].contains("cut short"));
     assert_eq!(rows(profile, columns("self")), ["5,[a]"]);
 }
+
+/// `records` as `perf record -z` writes them: one zstd frame that never ends, spread over records
+/// of the older kind or of the padded one.
+pub fn packed(records: &[Vec<u8>], is_padded: bool) -> Vec<Vec<u8>> {
+    let verbatim_block = |bytes: &[u8]| [&(bytes.len() << 3).to_le_bytes()[..3], bytes].concat();
+    let blocks: Vec<Vec<u8>> = records.concat().chunks(50).map(verbatim_block).collect();
+    let frame = [b"\x28\xb5\x2f\xfd\x00\x48", &blocks.concat()[..]].concat();
+    let wrap = |piece: &[u8]| {
+        let size = (piece.len() as u64).to_le_bytes();
+        let (kind, body) =
+            if is_padded { (83, [&size, piece, &[0; 3]].concat()) } else { (81, piece.into()) };
+        [&(kind | (body.len() as u64 + 8) << 48).to_le_bytes()[..], &body].concat()
+    };
+    frame.chunks(37).map(wrap).collect()
+}
+
+#[test]
+fn compressed_records_are_read_up_to_a_cut() {
+    let records = [
+        sample(0, 1, 20, 1, &[0x1500]),
+        mmap(10, 0x1400, 0x200, "[c]"),
+        sample(0, 1, 5, 2, &[0x1500]),
+    ];
+    for is_padded in [false, true] {
+        let pieces = packed(&records, is_padded);
+        assert_eq!(rows(load(recording(&pieces)), columns("self")), ["2,[a]", "1,[c]"]);
+        let cut = load(recording(&pieces[..pieces.len() - 1]));
+        assert!(cut.warnings[0].contains("compressed records are damaged or cut short"));
+        assert_eq!(rows(cut, columns("self")), ["1,[c]"]);
+    }
+}

@@ -1,19 +1,16 @@
-//! Any stacks come back from any format, and no damage to a file causes a panic.
-//!
-//! To fuzz for longer, set `PROPTEST_CASES`, and `PROPTEST_RNG_SEED` to vary the cases.
+//! Any stacks come back from any format, and a damaged file passes the fuzzer's checks.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
-use funtrace_analysis::diff::{Diff, TableOptions};
-use funtrace_analysis::flame::{Side, flame};
 use funtrace_analysis::load::run_line;
-use funtrace_analysis::profile::EventId;
+use funtrace_fuzz::{check_input, check_storage, check_summary};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
-use crate::perf_data::{recording, sample};
+use crate::perf_data::{packed, recording, sample};
 use crate::*;
 
 /// Function numbers from the outermost, and a cost.
@@ -59,16 +56,24 @@ fn callgrind(stacks: &Stacks) -> String {
     format!("events: Ir\n{}", lines.collect::<String>())
 }
 
-fn perf(stacks: &Stacks) -> Vec<u8> {
+fn perf_samples(stacks: &Stacks) -> Vec<Vec<u8>> {
     let addresses = |stack: &[u8]| {
         stack.iter().rev().map(|&f| 0x1100 + 0x1000 * u64::from(f)).collect::<Vec<_>>()
     };
-    recording(
-        &stacks
-            .iter()
-            .map(|(stack, cost)| sample(0, 1, 1, *cost, &addresses(stack)))
-            .collect::<Vec<_>>(),
-    )
+    stacks.iter().map(|(stack, cost)| sample(0, 1, 1, *cost, &addresses(stack))).collect()
+}
+
+/// The stacks in each format that states their totals.
+fn formats(stacks: &Stacks) -> [Vec<u8>; 6] {
+    let (profile, samples) = (load(collapsed(stacks)), perf_samples(stacks));
+    [
+        collapsed(stacks).into(),
+        chrome(stacks).into(),
+        recording(&samples),
+        recording(&packed(&samples, true)),
+        run_line(&profile).unwrap().into(),
+        csv(profile).into(),
+    ]
 }
 
 fn expected(stacks: &Stacks, with_totals: bool) -> Vec<String> {
@@ -88,30 +93,16 @@ fn expected(stacks: &Stacks, with_totals: bool) -> Vec<String> {
 }
 
 fn seeds() -> Vec<Vec<u8>> {
-    let stacks = vec![(vec![0, 1, 0], 5), (vec![1], 7)];
-    let texts = [
-        CHROME,
-        COLLAPSED,
-        CALLGRIND,
-        CSV,
-        &chrome(&stacks),
-        &callgrind(&stacks),
-        &run_line(&load(CALLGRIND)).unwrap(),
-    ]
-    .map(Vec::from);
-    // `FUZZ_SEEDS` names a folder of more files to damage.
-    let more = std::env::var_os("FUZZ_SEEDS")
-        .into_iter()
-        .flat_map(|folder| std::fs::read_dir(folder).unwrap());
-    texts
-        .into_iter()
-        .chain([perf(&stacks)])
-        .chain(more.map(|entry| std::fs::read(entry.unwrap().path()).unwrap()))
-        .collect()
+    const FRAMES: &str = include_str!("../samples/frames.json");
+    const TRACE: &[u8] = include_bytes!("../../../tests/traces/version1.raw");
+    let texts = [CHROME, FRAMES, COLLAPSED, CALLGRIND, CSV].map(Vec::from);
+    [&texts[..], &formats(&vec![(vec![0, 1, 0], 5), (vec![1], 7)]), &[TRACE.into()]].concat()
 }
 
 /// Where to change a file, how many bytes to take out, and what to put in.
-fn damage() -> impl Strategy<Value = Vec<(Index, usize, Vec<u8>)>> {
+type Edit = (Index, usize, Vec<u8>);
+
+fn damage() -> impl Strategy<Value = Vec<Edit>> {
     let tokens = "0 - * . e99 e-99 18446744073709551615 99999999999999999999999999999 \" \\ \\u { [ } ] , ; : ( ) \n \r fn= calls=1\n events:";
     let token = select(tokens.split(' ').map(Vec::from).collect::<Vec<_>>());
     let insertion = prop_oneof![token, vec(any::<u8>(), 0..3), vec(select(vec![0, 0xff]), 1..9)];
@@ -122,58 +113,46 @@ fn damage() -> impl Strategy<Value = Vec<(Index, usize, Vec<u8>)>> {
     )
 }
 
-fn config() -> ProptestConfig {
-    let config = ProptestConfig { failure_persistence: None, ..ProptestConfig::default() };
-    match config.rng_seed {
-        RngSeed::Random => ProptestConfig { rng_seed: RngSeed::Fixed(1), ..config },
-        _ => config,
+fn damaged(mut bytes: Vec<u8>, edits: &[Edit]) -> Vec<u8> {
+    for (at, removed, inserted) in edits {
+        let at = at.index(bytes.len() + 1);
+        bytes.splice(at..bytes.len().min(at + removed), inserted.iter().copied());
     }
+    bytes
 }
 
 proptest! {
-    #![proptest_config(config())]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
     fn every_format_gives_the_stacks_costs(stacks in stacks()) {
         let by_name = |names| Options { sort: Some("function".into()), ..columns(names) };
-        let profile = load(collapsed(&stacks));
-        let (runs, report) = (run_line(&profile).unwrap(), csv(profile));
-        for input in [collapsed(&stacks).into(), chrome(&stacks).into(), perf(&stacks), runs.into(), report.into()] {
+        for input in formats(&stacks) {
             prop_assert_eq!(rows(load(input), by_name("function self total")), expected(&stacks, true));
         }
         prop_assert_eq!(rows(load(callgrind(&stacks)), by_name("function self")), expected(&stacks, false));
     }
 
     #[test]
-    fn damage_never_causes_a_panic(edits in damage()) {
-        static SEEDS: std::sync::LazyLock<Vec<Vec<u8>>> = std::sync::LazyLock::new(seeds);
-        for mut bytes in SEEDS.clone() {
-            for (at, removed, inserted) in &edits {
-                let at = at.index(bytes.len() + 1);
-                bytes.splice(at..bytes.len().min(at + removed), inserted.iter().copied());
-            }
-            match (Loader { keep_marks: true, ..Loader::default() }).read("in", &bytes[..]) {
-                Ok(input) => show_every_way(input.into_profile()),
-                Err(error) => prop_assert!(error.to_string().starts_with("in: ")),
-            }
-        }
+    fn a_damaged_input_is_refused_by_name_or_shown_in_every_way(edits in damage()) {
+        static SEEDS: LazyLock<Vec<Vec<u8>>> = LazyLock::new(seeds);
+        SEEDS.iter().for_each(|seed| check_input(&damaged(seed.clone(), &edits)));
     }
-}
 
-fn show_every_way(profile: Profile) {
-    report_with(
-        profile.clone(),
-        &Filter { own_code: true, ..Filter::default() },
-        &Options { depth: 2, ..Options::default() },
-    );
-    let diff = Diff::of_profiles(
-        vec![profile.clone()],
-        vec![profile.clone(); 2],
-        None,
-        &Filter::default(),
-    )
-    .unwrap();
-    diff.table(TableOptions { all: true, ..TableOptions::default() }).render(Format::Json);
-    let side = Side { tree: &CallTree::new(profile), event: EventId::default(), runs: 1 };
-    flame("", side, Some(side));
+    #[test]
+    fn damaged_text_gives_one_answer_however_it_is_stored(
+        text in select(vec![CHROME, COLLAPSED, CALLGRIND, CSV]),
+        edits in damage(),
+    ) {
+        check_storage(&damaged(text.into(), &edits));
+    }
+
+    #[test]
+    fn a_damaged_summary_is_refused_by_name_or_digested(edits in damage()) {
+        check_summary(&damaged(include_bytes!("../samples/summary.jsonl").into(), &edits));
+    }
 }

@@ -121,6 +121,14 @@ fn inputs_add_up_by_name() {
     );
 }
 
+#[test]
+fn events_that_differ_only_in_precision_stay_apart_when_runs_have_both() {
+    let run = "function,self,self:cycles,event\nf,1,20,cycles:p";
+    let mut sum = load(run);
+    sum.merge(load(run));
+    assert_eq!(rows(sum, columns("cycles:p cycles")), ["2,40,f"]);
+}
+
 fn diff(base: &[&str], new: &[&str]) -> Diff {
     Diff::of_profiles(
         base.iter().map(load).collect(),

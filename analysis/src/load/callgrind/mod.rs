@@ -6,12 +6,10 @@ use funtrace_decoder::trace::Nanos;
 use rustc_hash::FxHashMap;
 
 use super::monitor::REPORT_EVERY;
-use super::{Problem, Stream, quoted};
+use super::{MAX_EVENTS, Problem, Stream, quoted};
 use crate::profile::{EventId, Frame, Name};
 use crate::{Cost, Profile};
 use graph::{Graph, Site};
-
-const MAX_EVENTS: usize = 256;
 
 pub fn recognises(head: &[u8]) -> bool {
     const HEADERS: [&[u8]; 9] = [

@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use crate::load::Problem;
+use super::packed::unpack;
+use crate::load::{MAX_EVENTS, Problem};
 
 pub const MAGIC: &[u8] = b"PERFILE2";
 pub const BIG_ENDIAN_MAGIC: &[u8] = b"2ELIFREP";
 const PIPE_HEADER_SIZE: u64 = 16;
-const RECORD_HEADER_SIZE: usize = 8;
-const MAX_EVENTS: usize = 256;
+pub const RECORD_HEADER_SIZE: usize = 8;
 
 /// The kinds of record.
 pub mod kind {
@@ -27,6 +27,9 @@ pub mod kind {
     pub const FEATURE: u32 = 80;
     pub const COMPRESSED: u32 = 81;
     pub const COMPRESSED2: u32 = 83;
+
+    /// The samples, and the records that they depend on.
+    pub const REPLAYED: [u32; 6] = [SAMPLE, MMAP, MMAP2, COMM, FORK, LOST];
 }
 
 /// The bits that say which fields a sample has.
@@ -150,17 +153,21 @@ impl Attribute {
 #[derive(Default)]
 pub struct PerfFile<'a> {
     bytes: &'a [u8],
+    /// The zstd stream that `perf record -z` spreads over many records.
+    packed: Vec<u8>,
+    /// The records from that stream. Their offsets go on from the end of `bytes`.
+    unpacked: Vec<u8>,
     pub attributes: Vec<Attribute>,
     /// The position in `attributes` for each id that records bear.
     pub ids: FxHashMap<u64, usize>,
     pub build_ids: FxHashMap<String, &'a [u8]>,
     pub os_release: Option<String>,
-    /// The times and offsets of the samples and of the records that they depend on, oldest first.
+    /// The times and offsets of the records to replay, oldest first.
     pub records: Vec<(u64, usize)>,
     pub warnings: Vec<String>,
 }
 
-pub fn damaged(offset: usize, what: &str) -> Problem {
+fn damaged(offset: usize, what: &str) -> Problem {
     Problem::at(
         format_args!("byte {offset}"),
         format!("the perf.data {what} is damaged or cut short"),
@@ -182,21 +189,40 @@ impl<'a> PerfFile<'a> {
                     .push(format!("{}; the samples before it are used", damaged(offset, "record")));
                 break;
             };
-            if [kind::COMPRESSED, kind::COMPRESSED2].contains(&record.kind) {
-                let cause = "records compressed with zstd (`perf record -z`) are not supported; record without -z";
-                return Err(Problem::at(format_args!("byte {offset}"), cause));
-            }
             file.add_record(record, offset, &mut rest).ok_or_else(|| damaged(offset, "record"))?;
         }
         if file.attributes.iter().all(|attribute| attribute.is_dummy) {
             return Err(Problem::Unusable("the perf.data has no events".to_owned()));
         }
+        file.add_packed_records()?;
         file.records.sort();
         Ok(file)
     }
 
-    pub fn record_at(&self, offset: usize) -> Option<Record<'a>> {
-        Record::read(&mut Fields(&self.bytes[offset..]))
+    pub fn record_at(&self, offset: usize) -> Option<Record<'_>> {
+        Record::read(&mut Fields(match offset.checked_sub(self.bytes.len()) {
+            None => &self.bytes[offset..],
+            Some(offset) => &self.unpacked[offset..],
+        }))
+    }
+
+    pub fn damaged_record(&self, offset: usize) -> Problem {
+        match offset < self.bytes.len() {
+            true => damaged(offset, "record"),
+            false => Problem::Unusable("a compressed perf.data record is damaged".to_owned()),
+        }
+    }
+
+    fn add_packed_records(&mut self) -> Result<(), Problem> {
+        self.unpacked = unpack(&std::mem::take(&mut self.packed), &mut self.warnings)?;
+        let mut offset = self.bytes.len();
+        while let Some(record) = self.record_at(offset) {
+            let size = RECORD_HEADER_SIZE + record.body.0.len();
+            let time = self.time_of(record).ok_or_else(|| self.damaged_record(offset))?;
+            self.records.push((time, offset));
+            offset += size;
+        }
+        Ok(())
     }
 
     /// Returns where the records are.
@@ -253,7 +279,7 @@ impl<'a> PerfFile<'a> {
                 let (count, attribute_size) = (section.u32()?, section.u32()?);
                 for attribute in self.attributes.iter_mut().take(count as usize) {
                     let (_, ids) = (section.bytes(attribute_size.into())?, section.u32()?);
-                    attribute.name = section.counted_text()?;
+                    attribute.name = section.counted_text().filter(|name| !name.is_empty())?;
                     section.bytes(u64::from(ids) * 8)?;
                 }
             }
@@ -275,8 +301,13 @@ impl<'a> PerfFile<'a> {
     fn add_record(&mut self, record: Record<'a>, offset: usize, rest: &mut Fields) -> Option<()> {
         let mut body = record.body;
         match record.kind {
-            kind::SAMPLE | kind::MMAP | kind::MMAP2 | kind::COMM | kind::FORK | kind::LOST => {
+            kind if kind::REPLAYED.contains(&kind) => {
                 self.records.push((self.time_of(record)?, offset));
+            }
+            kind::COMPRESSED => self.packed.extend_from_slice(body.0),
+            kind::COMPRESSED2 => {
+                let size_without_padding = body.u64()?;
+                self.packed.extend_from_slice(body.bytes(size_without_padding)?);
             }
             kind::ATTR => {
                 let size = Fields(body.0.get(4..)?).u32()?;

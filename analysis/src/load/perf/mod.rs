@@ -2,10 +2,10 @@
 
 mod file;
 mod modules;
+mod packed;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::Read;
 use std::path::Path;
 
 use funtrace_decoder::trace::Nanos;
@@ -17,7 +17,7 @@ use super::{Loader, Problem, Stream};
 use crate::Profile;
 use crate::profile::{EventId, FrameId, IndexMap, Thread, ThreadId};
 use crate::text::units::counted;
-use file::{Attribute, Fields, PerfFile, Record, damaged, field, kind};
+use file::{Attribute, Fields, PerfFile, Record, field, kind};
 use modules::{KERNEL, Module, Symbolizer};
 
 /// Entries of a call chain from here up say whose addresses follow.
@@ -37,9 +37,7 @@ pub fn read(stream: Stream, file: Option<&Path>, loader: &Loader) -> Result<Prof
     if let Some(bytes) = file.and_then(|path| unsafe { Mmap::map(&File::open(path).ok()?).ok() }) {
         return replay(&bytes, loader);
     }
-    let mut bytes = Vec::new();
-    stream.into_reader().read_to_end(&mut bytes)?;
-    replay(&bytes, loader)
+    replay(&stream.into_bytes(|_| Ok(()))?, loader)
 }
 
 fn replay(bytes: &[u8], loader: &Loader) -> Result<Profile, Problem> {
@@ -55,7 +53,7 @@ fn replay(bytes: &[u8], loader: &Loader) -> Result<Profile, Problem> {
     for (index, &(time, offset)) in file.records.iter().enumerate() {
         file.record_at(offset)
             .and_then(|record| replay.record(record))
-            .ok_or_else(|| damaged(offset, "record"))?;
+            .ok_or_else(|| file.damaged_record(offset))?;
         if (index as u64 + 1).is_multiple_of(REPORT_EVERY) || index + 1 == file.records.len() {
             let done = bytes.len() as f64 * (index + 1) as f64 / file.records.len() as f64;
             loader

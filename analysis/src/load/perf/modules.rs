@@ -1,6 +1,7 @@
 //! Names for the code that perf saw: binaries, their PLTs, the kernel and JIT compilers' output.
 
 use std::path::Path;
+use std::sync::LazyLock;
 use std::{env, fs};
 
 use funtrace_decoder::symbols::{Binary, FileAddress, Search, demangle};
@@ -30,20 +31,24 @@ impl Listing {
         (address - start < *size).then_some(name)
     }
 
-    /// The running kernel's, moved so that `anchor` is where it was. Empty if addresses are hidden.
-    fn kernel(anchor: Option<&(String, u64)>) -> Listing {
-        let text = fs::read_to_string("/proc/kallsyms").unwrap_or_default();
-        let symbols = text.lines().filter_map(|line| {
-            let (address, rest) = line.split_once(' ')?;
-            let name = rest.strip_prefix(['t', 'T', 'w', 'W'])?.split_ascii_whitespace().next()?;
-            Some((u64::from_str_radix(address, 16).ok().filter(|&address| address != 0)?, name))
+    fn start_of(&self, wanted: &str) -> Option<u64> {
+        self.0.iter().find(|(.., name)| name == wanted).map(|&(start, ..)| start)
+    }
+
+    /// The running kernel's, read once for all inputs. Empty if addresses are hidden.
+    fn kernel() -> &'static Listing {
+        static KERNEL: LazyLock<Listing> = LazyLock::new(|| {
+            let text = fs::read_to_string("/proc/kallsyms").unwrap_or_default();
+            Listing::new(text.lines().filter_map(|line| {
+                let (address, rest) = line.split_once(' ')?;
+                let name =
+                    rest.strip_prefix(['t', 'T', 'w', 'W'])?.split_ascii_whitespace().next()?;
+                let address =
+                    u64::from_str_radix(address, 16).ok().filter(|&address| address != 0)?;
+                Some((address, u64::MAX, name.to_owned()))
+            }))
         });
-        let shift = anchor.and_then(|(anchor, then)| {
-            Some(then.wrapping_sub(symbols.clone().find(|(_, name)| name == anchor)?.0))
-        });
-        Listing::new(symbols.map(|(address, name)| {
-            (address.wrapping_add(shift.unwrap_or(0)), u64::MAX, name.to_owned())
-        }))
+        &KERNEL
     }
 
     /// The map that a JIT compiler leaves for perf: a start, a size and a name on each line.
@@ -93,6 +98,10 @@ impl Listing {
 enum Code {
     Binary(Box<Binary>, Listing),
     Listed(Listing),
+    /// `shift` is how far the kernel has moved since the recording.
+    Kernel {
+        shift: u64,
+    },
 }
 
 pub struct Module {
@@ -138,6 +147,7 @@ impl Module {
         let mut frame = Frame { module: profile.names.intern(&self.path), ..Frame::default() };
         let listed = match &code {
             Code::Listed(listing) => listing.name_at(offset),
+            Code::Kernel { shift } => Listing::kernel().name_at(offset.wrapping_add(*shift)),
             Code::Binary(binary, plt) => binary.address_at_offset(offset).and_then(|address| {
                 let stub = plt.name_at(address.0);
                 if stub.is_none() {
@@ -189,7 +199,10 @@ impl Module {
 
     fn open(&self, symbolizer: &Symbolizer, warnings: &mut Vec<String>) -> Code {
         if self.path == KERNEL && symbolizer.is_this_kernel {
-            return Code::Listed(Listing::kernel(symbolizer.kernel_anchor.as_ref()));
+            let shift = symbolizer.kernel_anchor.as_ref().and_then(|(anchor, then)| {
+                Some(Listing::kernel().start_of(anchor)?.wrapping_sub(*then))
+            });
+            return Code::Kernel { shift: shift.unwrap_or(0) };
         }
         if self.path.starts_with("/tmp/perf-") && self.path.ends_with(".map") {
             return Code::Listed(Listing::jit(&self.path));

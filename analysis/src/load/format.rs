@@ -1,0 +1,51 @@
+//! Telling the kinds of input apart by how they start.
+
+use funtrace_decoder::recording::is_recording;
+
+use super::{callgrind, chrome, perf, report_csv, runs};
+
+pub const KNOWN_FORMATS: &str = "a FUNTRACE file, Chrome trace JSON, collapsed stacks, perf.data, \
+                                 callgrind output or a report's CSV";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Recording,
+    Perf,
+    /// What `funtrace sample` writes.
+    Runs,
+    Chrome,
+    Callgrind,
+    Csv {
+        delimiter: u8,
+    },
+    /// Any other text: the format has no mark of its own.
+    Collapsed,
+}
+
+impl Format {
+    /// `head` is the start of an input that has been unpacked.
+    pub fn of(head: &[u8]) -> Option<Format> {
+        let text = head.trim_ascii_start();
+        if is_recording(head) {
+            Some(Format::Recording)
+        } else if perf::recognises(head) {
+            Some(Format::Perf)
+        } else if runs::recognises(text) {
+            Some(Format::Runs)
+        } else if chrome::recognises(text) {
+            Some(Format::Chrome)
+        } else if callgrind::recognises(text) {
+            Some(Format::Callgrind)
+        } else if let Some(delimiter) = report_csv::delimiter(text) {
+            Some(Format::Csv { delimiter })
+        } else if text[..text.len().min(1024)].contains(&0) {
+            None
+        } else {
+            Some(Format::Collapsed)
+        }
+    }
+
+    pub fn is_text(self) -> bool {
+        !matches!(self, Format::Recording | Format::Perf)
+    }
+}

@@ -1,0 +1,65 @@
+//! The records that `perf record -z` compresses.
+
+use std::io::{self, BufRead, BufReader, Read};
+
+use ruzstd::decoding::StreamingDecoder;
+
+use super::file::{RECORD_HEADER_SIZE, kind};
+use crate::load::Problem;
+use crate::load::stream::MAX_HELD;
+
+/// perf flushes its one zstd frame but never ends it. This empty last block does.
+const END_OF_FRAME: &[u8] = &[1, 0, 0];
+
+/// Returns the whole records that are to be replayed, one after another.
+pub fn unpack(packed: &[u8], warnings: &mut Vec<String>) -> Result<Vec<u8>, Problem> {
+    let mut records = Vec::new();
+    if !packed.is_empty() && copy_records(packed, &mut records).is_err() {
+        let cause = "the compressed records are damaged or cut short";
+        if records.is_empty() {
+            return Err(Problem::Unusable(cause.to_owned()));
+        }
+        warnings.push(format!("{cause}; the samples before that are used"));
+    }
+    if records.len() > MAX_HELD {
+        let limit = MAX_HELD >> 30;
+        return Err(Problem::Unusable(format!("it unpacks to more than the limit of {limit} GiB")));
+    }
+    Ok(records)
+}
+
+fn copy_records(packed: &[u8], records: &mut Vec<u8>) -> io::Result<()> {
+    let decoder = StreamingDecoder::new(whole_blocks(packed).chain(END_OF_FRAME));
+    let mut source = BufReader::new(decoder.map_err(io::Error::other)?);
+    let (mut header, mut body) = ([0; RECORD_HEADER_SIZE], Vec::new());
+    while !source.fill_buf()?.is_empty() && records.len() <= MAX_HELD {
+        source.read_exact(&mut header)?;
+        let word = u64::from_le_bytes(header);
+        let (kind, size) = (word as u32, (word >> 48) as usize);
+        body.resize(size.checked_sub(header.len()).ok_or(io::ErrorKind::InvalidData)?, 0);
+        source.read_exact(&mut body)?;
+        if kind::REPLAYED.contains(&kind) {
+            records.extend_from_slice(&header);
+            records.extend_from_slice(&body);
+        }
+    }
+    Ok(())
+}
+
+/// The frame without a last block that is cut short. The decoder holds back its latest output
+/// until the frame ends, so failing there would lose samples that are whole.
+fn whole_blocks(frame: &[u8]) -> &[u8] {
+    /// The magic number, the flags and the window size: perf's frame states nothing else.
+    const FRAME_HEADER_SIZE: usize = 6;
+    const REPEATED_BYTE: usize = 1;
+    let mut end = FRAME_HEADER_SIZE;
+    while let Some([low, middle, high, rest @ ..]) = frame.get(end..) {
+        let header = u32::from_le_bytes([*low, *middle, *high, 0]) as usize;
+        let size = if header >> 1 & 3 == REPEATED_BYTE { 1 } else { header >> 3 };
+        if size > rest.len() {
+            break;
+        }
+        end = frame.len() - rest.len() + size;
+    }
+    frame.get(..end).unwrap_or(frame)
+}

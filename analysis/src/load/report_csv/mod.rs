@@ -1,0 +1,70 @@
+//! The CSV that `report` writes, also as spreadsheets save it again.
+
+mod number;
+mod row;
+
+use std::io::Read;
+
+use funtrace_decoder::trace::Nanos;
+
+use super::stream::MAX_ITEM;
+use super::{Problem, Stream};
+use crate::Profile;
+use row::{Header, KEYS};
+
+/// Read after the file, as a blank row. Only a quote that was left open can swallow it.
+const LAST_ROW: &[u8] = b"\n ";
+
+fn is_blank(line: &[u8]) -> bool {
+    // Excel reads and writes a first line that names the delimiter.
+    line.iter().all(|byte| b",;\t ".contains(byte)) || line.starts_with(b"sep=")
+}
+
+/// The delimiter, if the first line is a report's header.
+pub fn delimiter(head: &[u8]) -> Option<u8> {
+    let header = head.split(|byte| b"\r\n".contains(byte)).find(|line| !is_blank(line))?;
+    let header = String::from_utf8_lossy(header).to_lowercase();
+    b",;\t".iter().copied().find(|&delimiter| {
+        let has = |name: &str| {
+            header.split(char::from(delimiter)).any(|field| field.trim().trim_matches('"') == name)
+        };
+        has("self") && KEYS.into_iter().any(has)
+    })
+}
+
+pub fn read(stream: Stream, delimiter: u8) -> Result<Profile, Problem> {
+    let monitor = stream.monitor();
+    monitor.count("line");
+    let mut reader = csv::ReaderBuilder::new()
+        .delimiter(delimiter)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(stream.into_reader().chain(LAST_ROW).take(MAX_ITEM as u64));
+    let (mut profile, mut header, mut record) = (Profile::default(), None, csv::ByteRecord::new());
+    let mut last_full_line = None;
+    while reader.read_byte_record(&mut record).map_err(|it| Problem::Unusable(it.to_string()))? {
+        let line = record.position().map_or(0, csv::Position::line);
+        let malformed = |cause| Problem::at(format_args!("line {line}"), cause);
+        if reader.get_ref().limit() == 0 {
+            let limit = MAX_ITEM >> 20;
+            return Err(malformed(format!("a row is longer than the limit of {limit} MiB")));
+        }
+        reader.get_mut().set_limit(MAX_ITEM as u64);
+        monitor.report(line, Nanos(0), || profile.clone())?;
+
+        let fields: Vec<String> =
+            record.iter().map(|field| String::from_utf8_lossy(field).into_owned()).collect();
+        last_full_line = fields.iter().any(|field| !field.trim().is_empty()).then_some(line);
+        match &mut header {
+            _ if last_full_line.is_none() => {}
+            None if is_blank(record.as_slice()) => {}
+            None => header = Some(Header::new(fields, delimiter == b';').map_err(malformed)?),
+            Some(header) => header.add_row(&fields, &mut profile).map_err(malformed)?,
+        }
+    }
+    if let Some(line) = last_full_line {
+        return Err(Problem::at(format_args!("line {line}"), "a quote is never closed"));
+    }
+    header.ok_or(Problem::Unusable("it has no headings".to_owned()))?.finish(&mut profile);
+    Ok(profile)
+}
