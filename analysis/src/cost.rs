@@ -45,14 +45,14 @@ impl Event {
         }
     }
 
-    /// Whether the two count the same thing. They may differ in perf's precision, which only says
-    /// how near its instruction a sample lands.
+    /// Whether the two count the same thing. They may differ in those of perf's modifiers that only
+    /// say how to sample, and in `H`, which perf adds by itself.
     pub fn is_like(&self, other: &Event) -> bool {
         let essence = |event: &Event| {
             let modifiers = event.name.strip_prefix(event.plain_name())?.strip_prefix(':');
             Some((
                 event.plain_name().to_owned(),
-                modifiers.unwrap_or_default().replace(['p', 'P'], ""),
+                modifiers.unwrap_or_default().replace(['p', 'P', 'S', 'D', 'W', 'e', 'b', 'H'], ""),
             ))
         };
         self == other || essence(self).is_some_and(|own| essence(other) == Some(own))
@@ -257,6 +257,13 @@ mod tests {
         for text in ["", ".", "-", "1.2.3", "1e", "0x10", "NaN", "1e99", "1 "] {
             assert_eq!(Cost::parse(text.as_bytes()), None, "{text:?}");
         }
+    }
+
+    #[test]
+    fn events_are_alike_unless_they_count_different_code() {
+        let is_like = |one, other| Event::new(one).is_like(&Event::new(other));
+        assert!(is_like("cpu-clock:pppH", "cpu-clock") && is_like("cycles:Pu", "cycles:uS"));
+        assert!(!is_like("cycles:u", "cycles") && !is_like("cycles:G", "cycles:H"));
     }
 
     #[test]

@@ -12,7 +12,7 @@ use crate::{Cost, Profile};
 #[derive(Debug, Default)]
 pub struct CallTree {
     profile: Profile,
-    /// By event, then by node.
+    /// By event, then by node. Empty for an event that has no costs.
     totals: Vec<Vec<Cost>>,
     event_totals: Vec<Cost>,
     /// Every node, ordered by parent, the roots first.
@@ -33,6 +33,9 @@ pub struct Branch<Key = Name> {
 impl CallTree {
     pub fn new(profile: Profile) -> CallTree {
         let totals_of = |event| {
+            if !profile.has_costs(event) {
+                return Vec::new();
+            }
             let mut totals: Vec<Cost> =
                 profile.nodes().map(|node| profile.self_cost(node, event)).collect();
             for node in profile.nodes().rev() {
@@ -79,7 +82,7 @@ impl CallTree {
 
     /// The cost of a node and everything below it.
     pub fn total(&self, node: NodeId, event: EventId) -> Cost {
-        self.totals[event.index()][node.index()]
+        self.totals[event.index()].get(node.index()).copied().unwrap_or_default()
     }
 
     /// The cost of the whole profile.

@@ -58,11 +58,18 @@ impl Args {
         anyhow::ensure!(self.base != *"-" || self.new != *"-", "only one side can be stdin");
         let (filter, mut loader) = (Filter::from(self.filters), self.symbols.loader()?);
         loader.skip_lines = !filter.needs_lines();
+        loader.skip_stacks = !filter.own_code;
         let files = [files_of(&self.base)?, files_of(&self.new)?];
         let (base, new) =
             rayon::join(|| loader.load_runs(&files[0]), || loader.load_runs(&files[1]));
         let (base, new) = (base?, new?);
         profiles::warn(base.iter().chain(&new).flat_map(|run| &run.warnings));
+        let has_kind = |is_flat| base.iter().chain(&new).any(|run| run.is_flat == is_flat);
+        if filter.own_code && has_kind(true) && has_kind(false) {
+            say(
+                "warning: a saved report has no stacks, so it compares only if it was saved with --own-code",
+            );
+        }
         let diff = Diff::of_profiles(base, new, self.event.as_deref(), &filter)
             .with_context(|| format!("{} and {}", self.base.display(), self.new.display()))?;
         // A gate that has nothing to judge must not pass.

@@ -52,10 +52,10 @@ pub struct Filters {
     /// Keep the code in this source file or folder; repeatable
     #[arg(long, value_name = "PATH")]
     source: Vec<PathBuf>,
-    /// Keep the functions that match; repeatable
+    /// Keep the functions that match this regular expression; repeatable
     #[arg(long, value_name = "PATTERN")]
     include: Vec<Regex>,
-    /// Drop the functions that match; repeatable
+    /// Drop the functions that match this regular expression; repeatable
     #[arg(long, value_name = "PATTERN")]
     exclude: Vec<Regex>,
     /// Keep only your own code, and charge the time in libraries to their callers

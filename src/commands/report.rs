@@ -76,9 +76,12 @@ impl Args {
         let (format, style) = (self.format.into(), self.terminal.style());
         let (filter, mut loader) = (Filter::from(self.filters), self.symbols.loader()?);
         let named = self.columns.iter().chain(&self.sort).filter_map(|name| name.parse().ok());
-        let shows_lines =
-            named.chain(self.by.clone()).any(|field| matches!(field, Field::File | Field::Line));
+        let fields: Vec<Field> = named.chain(self.by.clone()).collect();
+        let shows_lines = fields.iter().any(|field| matches!(field, Field::File | Field::Line));
         loader.skip_lines = !shows_lines && !filter.needs_lines();
+        let is_flat = self.depth == 0 && self.propagate.is_none();
+        let is_by_function = fields.iter().all(|&field| field == Field::Function);
+        loader.skip_stacks = is_flat && is_by_function && !filter.needs_lines();
         let mut profile = profiles::load_sum(&loader, &self.inputs)?;
         let had_rows = profile.nodes().len() > 0;
         let selection = filter.apply(&mut profile);

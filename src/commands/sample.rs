@@ -58,7 +58,11 @@ impl Args {
             is_runnable(self.perf_bin.as_os_str()),
             "cannot run {perf}; install Linux perf, or give its path with --perf-bin"
         );
-        ensure!(is_runnable(program), "cannot run {}: there is no such program", program.display());
+        ensure!(
+            is_runnable(program),
+            "cannot run {}: there is no such program, or it is not executable",
+            program.display()
+        );
         let loader = self.symbols.loader()?;
         let cannot_add = || format!("cannot add to {}", self.output.display());
         // Find out before the run whether it can be kept.
@@ -72,7 +76,7 @@ impl Args {
         let status = self.record(&data)?;
         if !is_finished(&data) {
             bail!(
-                "{perf} recorded nothing ({status}); if it was not permitted to, see /proc/sys/kernel/perf_event_paranoid"
+                "{perf} recorded nothing ({status}); `perf list` has the events, and /proc/sys/kernel/perf_event_paranoid says who may record them"
             );
         }
         let kept = loader.load(&data).map_err(anyhow::Error::from).and_then(|input| {

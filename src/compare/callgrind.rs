@@ -76,7 +76,7 @@ impl Options {
             session.record(&mut figures, &turn, readings)?;
             events[turn.side.version.key] = json!(totals.0);
 
-            let mut profile = Loader::default().load_sum(&files)?;
+            let mut profile = Loader { skip_stacks: true, ..Loader::default() }.load_sum(&files)?;
             profile.warnings.drain(..).for_each(|warning| session.report.warn(warning));
             let run = rows.run_of(profile, |profile, node| {
                 let cost = |event| profile.self_cost(node, event).to_f64();

@@ -174,6 +174,20 @@ fn compressed_perf_data_is_read_whole_or_up_to_a_cut() {
 }
 
 #[test]
+fn perf_data_that_cannot_be_trusted_or_read_says_so() {
+    let Some(sandbox) = with_perf() else { return };
+    let record = format!("{PERF_RECORD} -e cpu-clock");
+    sandbox
+        .shell(&format!("{record} -B -o no-ids ./costs; {record} --threads -o folder ./costs"))
+        .succeeds();
+    assert!(sandbox.funtrace("report folder/data").fails().contains("perf record --threads"));
+    assert!(!sandbox.funtrace("report no-ids").succeeds().stderr.contains("newer"));
+    sandbox.shell("touch -d '1 minute' costs").succeeds();
+    let warnings = sandbox.funtrace("report no-ids").succeeds().stderr;
+    assert!(warnings.contains("costs is newer than the recording"), "{warnings}");
+}
+
+#[test]
 fn parallel_samples_share_one_file() {
     let Some(sandbox) = with_perf() else { return };
     let script = "for code in 0 1 2 3 4 5 6 7; do

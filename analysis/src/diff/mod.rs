@@ -6,8 +6,8 @@ mod table;
 
 use std::cmp::Reverse;
 
-use crate::filter::Filter;
-use crate::profile::{EventId, IndexMap, NoSuchEvent};
+use crate::filter::{Field, Filter};
+use crate::profile::{EventId, IndexMap, IndexSet, NoSuchEvent};
 use crate::stats::{Spread, noise};
 use crate::{Cost, Event, Profile};
 pub use names::stable_name;
@@ -103,6 +103,10 @@ pub enum DiffError {
     Event(#[from] NoSuchEvent),
     #[error("different units cannot be compared: the base has {base}, and the new side has {new}")]
     Units { base: String, new: String },
+    #[error(
+        "the {side} side is a report with no `{field}`; add that field to `--by` when saving it"
+    )]
+    Lacks { side: &'static str, field: &'static str },
     #[error("each side needs at least one run")]
     NoRuns,
 }
@@ -115,7 +119,7 @@ impl Diff {
         event: Option<&str>,
         filter: &Filter,
     ) -> Result<Diff, DiffError> {
-        let (first_base, first_new) = base.first().zip(new.first()).ok_or(DiffError::NoRuns)?;
+        let (first_base, _) = base.first().zip(new.first()).ok_or(DiffError::NoRuns)?;
         let event = match event {
             Some(name) => first_base.event_named(name)?,
             None => {
@@ -124,14 +128,13 @@ impl Diff {
                         .chain(&new)
                         .all(|run| run.find_event(&first_base[event].name).is_some())
                 };
-                let units = || DiffError::Units {
-                    base: first_base.event_names(),
-                    new: first_new.event_names(),
-                };
+                let units = || DiffError::Units { base: units_of(&base), new: units_of(&new) };
                 first_base.events().find(is_shared).ok_or_else(units)?
             }
         };
         let event = first_base[event].clone();
+        check_detail("base", &base, &new, filter)?;
+        check_detail("new", &new, &base, filter)?;
         let runs = |side: Vec<Profile>| -> Result<Vec<Run>, NoSuchEvent> {
             let run = |profile: Profile| {
                 let event = profile.event_named(&event.name)?;
@@ -204,6 +207,29 @@ impl Diff {
             .collect();
         bar_plot(&format!("Change in self {} per run", self.event.name), &self.summary(), &bars)
     }
+}
+
+fn units_of(side: &[Profile]) -> String {
+    let units: IndexSet<String> = side.iter().map(Profile::event_names).collect();
+    Vec::from_iter(units).join(" in some runs but ")
+}
+
+/// A saved report lacks much that a recording has. Filtered, the two would differ for that alone.
+fn check_detail(
+    side: &'static str,
+    runs: &[Profile],
+    others: &[Profile],
+    filter: &Filter,
+) -> Result<(), DiffError> {
+    for report in runs.iter().filter(|run| run.is_flat && run.nodes().len() > 0) {
+        let is_lacking = |field: &Field| {
+            !field.is_known_in(report) && others.iter().any(|other| field.is_known_in(other))
+        };
+        if let Some(field) = filter.required_fields().chain([Field::Function]).find(is_lacking) {
+            return Err(DiffError::Lacks { side, field: field.name() });
+        }
+    }
+    Ok(())
 }
 
 /// Sums `cost_of` each node by function, over the functions that `filter` selects.

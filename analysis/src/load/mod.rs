@@ -116,6 +116,9 @@ pub struct Loader {
     pub search: Search,
     /// Whether to spare the time that finding source files and lines for perf.data takes.
     pub skip_lines: bool,
+    /// Whether to spare the time that working out callgrind's stacks takes. Self costs, calls and
+    /// functions' totals are the same without them.
+    pub skip_stacks: bool,
 }
 
 impl Loader {
@@ -147,6 +150,8 @@ impl Loader {
         if let Some(stdin) = paths.iter().filter(|path| *path == "-").nth(1) {
             return Err(unusable(stdin, "can be read only once".to_owned()));
         }
+        let paths: Vec<&PathBuf> =
+            paths.iter().filter(|path| !callgrind::is_placeholder(path, paths)).collect();
         let inputs: Vec<_> =
             paths.par_iter().map(|path| self.load(path).map(Input::into_runs)).collect();
         let mut runs: Vec<Profile> = Vec::new();
@@ -156,7 +161,7 @@ impl Loader {
                 |run: &Profile| more.iter().any(|new| run.shares_an_event_with(new));
             if !runs.is_empty() && !runs.iter().any(is_comparable) {
                 let (these, those) = (more[0].event_names(), runs[0].event_names());
-                let other = input_name(&paths[0]);
+                let other = input_name(paths[0]);
                 return Err(unusable(
                     path,
                     format!("its unit ({these}) cannot be added to that of {other} ({those})"),
@@ -206,7 +211,7 @@ impl Loader {
             Some(Format::Perf) => perf::read(stream, file, self).map(Input::from),
             Some(Format::Runs) => runs::read(stream).map(Input::Profiles),
             Some(Format::Chrome) => chrome::read(stream, self.keep_marks),
-            Some(Format::Callgrind) => callgrind::read(stream).map(Input::from),
+            Some(Format::Callgrind) => callgrind::read(stream, self.skip_stacks).map(Input::from),
             Some(Format::Csv { delimiter }) => report_csv::read(stream, delimiter).map(Input::from),
             Some(Format::Collapsed) => collapsed::read(stream).map(Input::from),
             None => Err(Problem::Unusable(format!("it is not {KNOWN_FORMATS}"))),

@@ -3,6 +3,7 @@
 mod from_trace;
 mod names;
 
+use std::mem::{swap, take};
 use std::ops::Index;
 
 use funtrace_decoder::trace::Nanos;
@@ -108,7 +109,7 @@ impl Latencies {
     pub(crate) fn merge(&mut self, mut more: Latencies) {
         // There may be millions of durations, so the longer list stays where it is.
         if self.durations.len() < more.durations.len() {
-            std::mem::swap(&mut self.durations, &mut more.durations);
+            swap(&mut self.durations, &mut more.durations);
         }
         self.durations.extend(more.durations);
         self.untimed = self.untimed.saturating_add(more.untimed);
@@ -129,6 +130,8 @@ pub struct Profile {
     pub latencies: FxHashMap<(ThreadId, FrameId), Latencies>,
     /// A function's true total less its total in the tree, for formats that state totals but hold no stacks.
     pub total_corrections: FxHashMap<(ThreadId, FrameId, EventId), Cost>,
+    /// Whether it holds a report's rows, which have no stacks.
+    pub is_flat: bool,
     /// Functions whose hooks were off for a time, which is then counted in their callers.
     pub culled: FxHashSet<Name>,
     /// What is missing or doubtful, a sentence each.
@@ -175,6 +178,10 @@ impl Profile {
     /// Whether the input counts calls, as samples do not.
     pub fn has_calls(&self) -> bool {
         !self.calls.is_empty()
+    }
+
+    pub fn has_costs(&self, event: EventId) -> bool {
+        !self.self_costs[event.index()].is_empty()
     }
 
     /// The sum of all self costs.
@@ -254,30 +261,42 @@ impl Profile {
             let key = (threads[thread.index()], frames[frame.index()], events[event.index()]);
             *self.total_corrections.entry(key).or_default() += correction;
         }
+        self.is_flat &= other.is_flat;
         self.culled.extend(other.culled.into_iter().map(name));
         self.warnings.extend(other.warnings);
     }
 
-    /// Rebuilds the trees. Threads that are not kept vanish. A frame that is not kept gives its cost
-    /// to its nearest kept caller, or to `orphans` if it has none.
+    /// Rebuilds the trees with `frames`, which has what each frame becomes. Threads that are not kept
+    /// vanish. A frame that becomes none gives its cost to its nearest kept caller, or to `orphans` if
+    /// it has none.
     pub(crate) fn retain(
         &mut self,
         keep_thread: impl Fn(ThreadId) -> bool,
-        keep_frame: impl Fn(FrameId) -> bool,
+        frames: &[Option<Frame>],
         orphans: &str,
     ) {
-        let (nodes, calls) = (std::mem::take(&mut self.nodes), std::mem::take(&mut self.calls));
-        let costs: Vec<Vec<Cost>> = self.self_costs.iter_mut().map(std::mem::take).collect();
-        self.latencies.retain(|&(thread, frame), _| keep_thread(thread) && keep_frame(frame));
-        self.total_corrections
-            .retain(|&(thread, frame, _), _| keep_thread(thread) && keep_frame(frame));
+        let (nodes, calls) = (take(&mut self.nodes), take(&mut self.calls));
+        let costs: Vec<Vec<Cost>> = self.self_costs.iter_mut().map(take).collect();
+        let frames: Vec<_> =
+            frames.iter().map(|frame| frame.map(|it| self.add_frame(it))).collect();
+        let kept = |thread, frame: FrameId| frames[frame.index()].filter(|_| keep_thread(thread));
+        for ((thread, frame), latencies) in take(&mut self.latencies) {
+            if let Some(frame) = kept(thread, frame) {
+                self.latencies.entry((thread, frame)).or_default().merge(latencies);
+            }
+        }
+        for ((thread, frame, event), correction) in take(&mut self.total_corrections) {
+            if let Some(frame) = kept(thread, frame) {
+                *self.total_corrections.entry((thread, frame, event)).or_default() += correction;
+            }
+        }
         let function = self.names.intern(orphans);
         let orphans = self.add_frame(Frame { function, ..Frame::default() });
         let mut heirs: Vec<Option<NodeId>> = vec![None; nodes.len()];
         for (index, node) in nodes.iter().enumerate().filter(|(_, node)| keep_thread(node.thread)) {
             heirs[index] = node.parent.and_then(|parent| heirs[parent.index()]);
-            if keep_frame(node.frame) {
-                let kept = self.add_node(node.thread, heirs[index], node.frame);
+            if let Some(frame) = frames[node.frame.index()] {
+                let kept = self.add_node(node.thread, heirs[index], frame);
                 calls.get(index).into_iter().for_each(|&calls| self.add_calls(kept, calls));
                 heirs[index] = Some(kept);
             }

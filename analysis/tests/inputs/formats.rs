@@ -1,6 +1,5 @@
 //! What each text format means, and what its faults are called.
 
-use funtrace_analysis::filter::Field;
 use funtrace_analysis::load::run_line;
 use funtrace_analysis::{Cost, Input};
 use funtrace_decoder::trace::{Call, Culling, Function, FunctionId, Nanos, Notes, Thread, Trace};
@@ -54,6 +53,16 @@ fn chrome_flaws_are_warned_of() {
 }
 
 #[test]
+fn uftraces_threads_and_preemptions_are_understood() {
+    let text = r#"[{"ts":0,"ph":"M","pid":8,"name":"thread_name","args":{"name":"worker"}},
+        {"ts":0,"ph":"B","pid":7,"name":"main"}, {"ts":1,"ph":"E","pid":7,"name":"linux:schedule"},
+        {"ts":2,"ph":"B","pid":7,"name":"linux:schedule"}, {"ts":5,"ph":"E","pid":7,"name":"linux:schedule"},
+        {"ts":9,"ph":"E","pid":7,"name":"main"}, {"ts":0,"dur":1,"ph":"X","pid":7,"tid":8,"name":"work"}]"#;
+    let expected = ["main,7,6000,9000", "linux:schedule,7,3000,3000", "work,worker (8),1000,1000"];
+    assert_eq!(rows(load(text), columns("function thread self total")), expected);
+}
+
+#[test]
 fn collapsed_stacks_count_recursion_once() {
     let expected =
         ["90.78,90.78,read", "12,46,parse file (a.py:3)", "0,102.78,main", "0,56.78,walk"];
@@ -62,35 +71,6 @@ fn collapsed_stacks_count_recursion_once() {
         rows(load("[unknown];a 1\n{main};#b 2\n#c;d 3"), columns("self"))[..3],
         ["3,d", "2,#b", "1,a"]
     );
-}
-
-#[test]
-fn callgrind_costs_are_exact_and_its_tree_is_shared_out() {
-    let expected = ["400,400,4,shared", "30,130,1,left", "10,450,0,main", "10,310,2,right"];
-    assert_eq!(rows(load(CALLGRIND), columns("self total calls")), expected);
-    let by_line = Options { by: vec![Field::Line], top: Some(2), ..columns("self") };
-    assert_eq!(rows(load(CALLGRIND), by_line), ["250,a.c,40", "150,b.h,2"]);
-    let tree = Options { depth: 2, sort: Some("total".into()), top: Some(1), ..columns("total") };
-    assert_eq!(
-        rows(load(CALLGRIND), tree),
-        ["450,main,0", "310,right,1", "300,shared,2", "130,left,1", "100,shared,2"]
-    );
-}
-
-#[test]
-fn callgrind_recursion_counts_once() {
-    let text = "events: Ir\nfn=main\n1 1\ncfn=a\ncalls=1 1\n1 30\nfn=a\n1 20\ncfn=a\ncalls=5 1\n1 70\ncfn=b\ncalls=2 1\n1 35\n\
-                fn=b\n1 10\ncfn=a\ncalls=1 1\n1 15\n";
-    assert_eq!(
-        rows(load(text), columns("self total calls")),
-        ["20,30,7,a", "10,25,2,b", "1,31,0,main"]
-    );
-}
-
-#[test]
-fn callgrind_parts_match_events_by_name() {
-    let text = "events: Ir Dr\nfn=(1) f\n1 2 3\npart: 2\nevents: Dw Ir\nfn=(1)\n1 5 7\n";
-    assert_eq!(rows(load(text), columns("Ir Dr Dw")), ["9,3,5,f"]);
 }
 
 #[test]

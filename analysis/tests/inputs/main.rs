@@ -1,5 +1,6 @@
 //! The readers and the views, on inputs whose right answers are known.
 
+mod callgrind;
 mod encodings;
 mod formats;
 mod perf_data;

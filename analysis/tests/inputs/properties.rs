@@ -10,6 +10,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
+use crate::callgrind::{from_stacks, totals_in_tree};
 use crate::perf_data::{packed, recording, sample};
 use crate::*;
 
@@ -47,13 +48,8 @@ fn chrome(stacks: &Stacks) -> String {
 }
 
 fn callgrind(stacks: &Stacks) -> String {
-    let lines = stacks.iter().flat_map(|(stack, cost)| {
-        let calls = stack.windows(2).map(move |pair| {
-            format!("fn={}\ncfn={}\ncalls=1 1\n1 {cost}\n", name(pair[0]), name(pair[1]))
-        });
-        calls.chain([format!("fn={}\n2 {cost}\n", name(stack[stack.len() - 1]))])
-    });
-    format!("events: Ir\n{}", lines.collect::<String>())
+    let named = |stack: &[u8]| stack.iter().map(|&f| name(f).to_owned()).collect();
+    from_stacks(stacks.iter().map(|(stack, cost)| (named(stack), *cost)))
 }
 
 fn perf_samples(stacks: &Stacks) -> Vec<Vec<u8>> {
@@ -135,6 +131,23 @@ proptest! {
             prop_assert_eq!(rows(load(input), by_name("function self total")), expected(&stacks, true));
         }
         prop_assert_eq!(rows(load(callgrind(&stacks)), by_name("function self")), expected(&stacks, false));
+    }
+
+    #[test]
+    fn callgrinds_tree_keeps_each_callers_cost_through_any_recursion(
+        stacks in vec((vec(0..6u8, 1..12), 1..100_000u64), 1..8),
+    ) {
+        let text = from_stacks(stacks.iter().enumerate().map(|(caller, (stack, cost))| {
+            let callees = stack.iter().map(|function| format!("f{function}"));
+            (["main".to_owned(), format!("caller{caller}")].into_iter().chain(callees).collect(), *cost)
+        }));
+        let totals = totals_in_tree(&text, "Ir");
+        prop_assert_eq!(totals["main"], stacks.iter().map(|(_, cost)| cost).sum::<u64>());
+        for (caller, (_, cost)) in stacks.iter().enumerate() {
+            prop_assert_eq!(totals[&format!("caller{caller}")], *cost);
+        }
+        let flat = Loader { skip_stacks: true, ..Loader::default() }.read("in", text.as_bytes());
+        prop_assert_eq!(csv(flat.unwrap().into_profile()), csv(load(text)));
     }
 
     #[test]

@@ -89,3 +89,35 @@ fn a_report_past_a_limit_or_with_an_open_quote_is_refused() {
     let error = Loader::default().read("in", endless).unwrap_err().to_string();
     assert_eq!(error, "in: line 2: a row is longer than the limit of 64 MiB");
 }
+
+#[test]
+fn a_report_is_not_compared_by_a_field_that_it_lacks() {
+    let saved =
+        |by| load(report_with(load(CALLGRIND), &Filter::default(), &Options { by, ..columns("") }));
+    let source = Filter { sources: vec!["a.c".into()], ..Filter::default() };
+    let diff = |by, filter| Diff::of_profiles(vec![saved(by)], vec![load(CALLGRIND)], None, filter);
+    let error = |by, filter| diff(by, filter).unwrap_err().to_string();
+    assert!(error(vec![], &source).starts_with("the base side is a report with no `file`"));
+    assert!(error(vec![Field::File], &source).contains("with no `function`"));
+    assert!(diff(vec![Field::Function, Field::File], &source).unwrap().total.change().is_zero());
+}
+
+#[test]
+fn a_report_by_function_and_line_keeps_its_totals() {
+    let options = Options { by: vec![Field::Function, Field::Line], ..columns("") };
+    let report = |text: &str| report_with(load(text), &Filter::default(), &options);
+    assert_eq!(report(&report(CALLGRIND)), report(CALLGRIND));
+}
+
+#[test]
+fn a_report_of_one_named_event_reads_back() {
+    let saved =
+        load(report_with(load(CALLGRIND), &Filter::default(), &columns("self:Bc function")));
+    assert_eq!((saved.event_names(), saved.warnings.len()), ("Bc".into(), 0));
+    assert_eq!(rows(saved, columns("self"))[..2], ["8,shared", "4,main"]);
+}
+
+#[test]
+fn a_rounded_total_row_is_not_added() {
+    assert_eq!(csv(load(format!("{CSV}Total,3E+03,,,,,,,\n"))), CSV);
+}

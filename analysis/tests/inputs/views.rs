@@ -101,6 +101,21 @@ fn own_code_takes_the_time_of_libraries() {
 }
 
 #[test]
+fn inlined_code_stays_with_its_function() {
+    let text = "events: Ir\nfl=a.cpp\nfn=work\n3 10\nfi=/usr/include/c++/12/vector\n900 90\n";
+    let report = |filter: &Filter, names| report_with(load(text), filter, &columns(names));
+    let source = Filter { sources: vec!["a.cpp".into()], ..Filter::default() };
+    let own_code = Filter { own_code: true, ..Filter::default() };
+    assert_eq!(report(&source, "function self"), "function,self\nwork,100\n");
+    assert_eq!(report(&source, "file line self"), "file,line,self\na.cpp,3,10\n");
+    assert_eq!(
+        report(&Filter::default(), "function file self"),
+        "function,file,self\nwork,a.cpp,100\n"
+    );
+    assert_eq!(report(&own_code, "file line self"), "file,line,self\na.cpp,,90\na.cpp,3,10\n");
+}
+
+#[test]
 fn a_histogram_has_a_row_for_each_power_of_two() {
     let calls = [1.1, 1.9, 5.0]
         .map(|dur| format!(r#"{{"ph":"X","tid":"{dur}","ts":0,"dur":{dur},"name":"f(int)"}},"#));
@@ -185,6 +200,9 @@ fn different_units_are_not_compared() {
         Diff::of_profiles(vec![load(CHROME)], vec![load(CALLGRIND)], None, &Filter::default())
             .unwrap_err();
     assert!(error.to_string().contains("the base has time, and the new side has Ir"));
+    let mixed = vec![load(CHROME), load(CALLGRIND)];
+    let error = Diff::of_profiles(mixed, vec![load(CHROME)], None, &Filter::default()).unwrap_err();
+    assert!(error.to_string().contains("the base has time in some runs but Ir"));
 }
 
 #[test]

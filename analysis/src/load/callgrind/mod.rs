@@ -1,15 +1,21 @@
 //! Callgrind's format, which cachegrind, Xdebug and pprof write too.
 
+mod flow;
 mod graph;
+mod share;
+mod tree;
+
+use std::path::{Path, PathBuf};
 
 use funtrace_decoder::trace::Nanos;
 use rustc_hash::FxHashMap;
 
 use super::monitor::REPORT_EVERY;
 use super::{MAX_EVENTS, Problem, Stream, quoted};
-use crate::profile::{EventId, Frame, Name};
+use crate::profile::{EventId, Frame, IndexMap, Name, slot};
 use crate::{Cost, Profile};
 use graph::{Graph, Site};
+use tree::to_profile;
 
 pub fn recognises(head: &[u8]) -> bool {
     const HEADERS: [&[u8]; 9] = [
@@ -31,7 +37,15 @@ pub fn recognises(head: &[u8]) -> bool {
             && lines.any(|line| line.starts_with(b"events:")))
 }
 
-pub fn read(mut stream: Stream) -> Result<Profile, Problem> {
+/// Under `--separate-threads`, valgrind leaves an empty `NAME` beside `NAME-01`, `NAME-02` and so on.
+pub fn is_placeholder(path: &Path, inputs: &[PathBuf]) -> bool {
+    let mut first_thread = path.as_os_str().to_owned();
+    first_thread.push("-01");
+    path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0)
+        && inputs.contains(&first_thread.into())
+}
+
+pub fn read(mut stream: Stream, skip_stacks: bool) -> Result<Profile, Problem> {
     let (mut parser, monitor) =
         (Parser { positions: 1, line_position: Some(0), ..Parser::default() }, stream.monitor());
     monitor.count("line");
@@ -40,7 +54,9 @@ pub fn read(mut stream: Stream) -> Result<Profile, Problem> {
         parser.line(line).map_err(|cause| stream.malformed_line(cause))?;
         lines += 1;
         if lines.is_multiple_of(REPORT_EVERY) && !parser.columns.is_empty() {
-            monitor.report(lines, Nanos(0), || parser.graph.to_profile(parser.profile.clone()))?;
+            monitor.report(lines, Nanos(0), || {
+                to_profile(&parser.graphs, parser.profile.clone(), skip_stacks)
+            })?;
         }
     }
     monitor.set_samples(lines, Nanos(0));
@@ -53,7 +69,7 @@ pub fn read(mut stream: Stream) -> Result<Profile, Problem> {
             .warnings
             .push("the file is cut short; the costs before that are used".to_owned());
     }
-    Ok(parser.graph.to_profile(parser.profile))
+    Ok(to_profile(&parser.graphs, parser.profile, skip_stacks))
 }
 
 /// Each kind of name has its own numbers for compression.
@@ -66,9 +82,11 @@ enum Kind {
 
 #[derive(Default)]
 struct Parser {
-    /// Holds the names and the events until the graph becomes its tree.
+    /// Holds the names and the events until the graphs become its trees.
     profile: Profile,
-    graph: Graph,
+    /// By thread, which a part has only under `--separate-threads`.
+    graphs: IndexMap<Option<u64>, Graph>,
+    thread: Option<u64>,
     numbered: FxHashMap<(Kind, u64), Name>,
     /// The event of each cost in this part.
     columns: Vec<EventId>,
@@ -121,6 +139,7 @@ impl Parser {
                 self.line_position = words(value).position(|word| word == b"line");
             }
             b"creator" => self.is_valgrind = value.starts_with(b"callgrind-"),
+            b"thread" => self.thread = number(value).ok(),
             b"totals" => self.has_totals = true,
             _ => {}
         }
@@ -188,15 +207,15 @@ impl Parser {
             }
         }
         let site = Site { function: self.at.function, frame: self.profile.add_frame(self.at) };
+        let graph = self.graphs.entry(self.thread).or_default();
         let costs = match self.calls.take() {
-            Some(calls) => self.graph.call_costs(site, self.callee, calls),
-            None => self.graph.self_costs(site),
+            Some(calls) => graph.call_costs(site, self.callee, calls),
+            None => graph.self_costs(site),
         };
-        costs.resize(self.profile.events().len(), Cost::ZERO);
         for (column, word) in words.enumerate() {
             let event = self.columns.get(column).ok_or("there are more costs than events")?;
             // Xdebug's memory costs are negative when memory is freed.
-            costs[event.index()] += match word {
+            *slot(costs, event.index()) += match word {
                 b"." => Cost::ZERO,
                 _ => Cost::parse(word).map_or_else(|| number(word).map(Cost::from), Ok)?,
             };

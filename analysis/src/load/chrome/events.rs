@@ -16,6 +16,9 @@ use crate::profile::{FIRST_MADE_UP_ID, IndexMap, Name, Names, split_location};
 /// Until the earliest time is known, times are kept relative to the first one, which is stored as this.
 const FIRST_TIME: i128 = 1 << 63;
 
+/// After a thread was pre-empted, uftrace writes an E event of this name with no B event.
+const UFTRACE_SCHEDULE: &str = "linux:schedule";
+
 #[derive(Default)]
 pub struct Event<'a> {
     phase: Value<'a>,
@@ -104,7 +107,8 @@ pub struct Events {
     functions: Names,
     /// Process and thread ids that are not numbers.
     odd_ids: Names,
-    tracks: IndexMap<(u64, u64), Track>,
+    /// By pid and tid. Events with no tid are those of a process's main thread.
+    tracks: IndexMap<(u64, Option<u64>), Track>,
     process_names: IndexMap<u64, String>,
     first_time: Option<i128>,
     times: Option<RangeInclusive<Nanos>>,
@@ -146,7 +150,8 @@ impl Events {
             return Ok(());
         }
         let (start, end) = self.times(event)?;
-        let name = if event.phase.text == b"E" {
+        let is_schedule = event.name.text == UFTRACE_SCHEDULE.as_bytes();
+        let name = if event.phase.text == b"E" && !is_schedule {
             Name::UNKNOWN
         } else {
             self.functions.intern_bytes(&event.name.unescaped())
@@ -227,7 +232,7 @@ impl Events {
     }
 
     fn track(&mut self, event: &Event) -> usize {
-        let ids = (self.id(event.pid), self.id(event.tid));
+        let ids = (self.id(event.pid), (!event.tid.is_missing()).then(|| self.id(event.tid)));
         let entry = self.tracks.entry(ids);
         let index = entry.index();
         entry.or_default();
@@ -249,11 +254,18 @@ impl Events {
                 .map_or("", |odd| &self.odd_ids[Name(odd as u32)])
                 .to_owned()
         };
-        let tracks: Vec<_> = self.tracks.into_iter().collect();
-        let finish_track = |(index, ((pid, tid), track)): (usize, ((u64, u64), Track))| {
+        let thread = |&(pid, tid): &(u64, Option<u64>)| {
+            let named = |ids| self.tracks.get(&ids)?.name.clone();
+            // uftrace names a thread in an event that has its tid as the pid.
+            let name = named((pid, tid)).or_else(|| named((tid?, None)));
+            let name = name.or(tid.map(odd_name)).unwrap_or_default();
+            Thread { pid, tid: tid.unwrap_or(pid), name, ..Thread::default() }
+        };
+        let threads: Vec<Thread> = self.tracks.keys().map(thread).collect();
+        let tracks: Vec<_> = threads.into_iter().zip(self.tracks.into_values()).collect();
+        let finish_track = |(index, (thread, track)): (usize, (Thread, Track))| {
             let (calls, batches, flaws) = track.slices.finish(index as u32, latest, place);
-            let name = track.name.unwrap_or_else(|| odd_name(tid));
-            (Thread { pid, tid, name, calls, ..Thread::default() }, batches, flaws)
+            (Thread { calls, ..thread }, batches, flaws)
         };
         let finished: Vec<_> = tracks.into_par_iter().enumerate().map(finish_track).collect();
 

@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 
-use funtrace_decoder::trace::{Call, Nanos, Notes, nest};
+use funtrace_decoder::trace::{Call, FunctionId, Nanos, Notes, nest};
 
 use crate::load::Batch;
+use crate::profile::Name;
 use crate::text::units::counted;
 
 /// Until they are paired, events keep their phase and batch in a call's depth, to stay small.
@@ -31,6 +32,7 @@ pub struct Flaws {
 }
 
 impl Slices {
+    /// An E event that has a function ends only a slice of that function.
     pub fn add(&mut self, phase: u8, mut event: Call, batch: Option<i64>) {
         event.set_depth(match phase {
             b'B' => BEGIN,
@@ -66,7 +68,10 @@ impl Slices {
             }
             (event.start, event.end) = (place(event.start), place(event.end));
             let slice = if event.depth() & PHASE == END {
-                let Some(begun) = open.pop() else {
+                let may_end = |begun: &mut usize| {
+                    [FunctionId(Name::UNKNOWN.0), calls[*begun].function].contains(&event.function)
+                };
+                let Some(begun) = open.pop_if(may_end) else {
                     flaws.stray_ends += 1;
                     continue;
                 };

@@ -51,6 +51,7 @@ pub mod field {
 const FEATURE_BUILD_IDS: u64 = 2;
 const FEATURE_OS_RELEASE: u64 = 4;
 const FEATURE_EVENT_NAMES: u64 = 12;
+const FEATURE_FOLDER: u64 = 24;
 
 /// Little-endian fields, read in turn. `None` means that the bytes ran out.
 #[derive(Clone, Copy)]
@@ -157,6 +158,8 @@ pub struct PerfFile<'a> {
     packed: Vec<u8>,
     /// The records from that stream. Their offsets go on from the end of `bytes`.
     unpacked: Vec<u8>,
+    /// Whether the samples are in other files beside this one.
+    is_in_folder: bool,
     pub attributes: Vec<Attribute>,
     /// The position in `attributes` for each id that records bear.
     pub ids: FxHashMap<u64, usize>,
@@ -178,6 +181,11 @@ impl<'a> PerfFile<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<PerfFile<'a>, Problem> {
         let mut file = PerfFile { bytes, ..PerfFile::default() };
         let data = file.read_header().ok_or_else(|| damaged(0, "header"))?;
+        if file.is_in_folder {
+            let cause =
+                "the folders of `perf record --threads` are not supported; record without it";
+            return Err(Problem::Unusable(cause.to_owned()));
+        }
         let mut rest = Fields(&bytes[data.clone()]);
         while !rest.0.is_empty() {
             let offset = data.end - rest.0.len();
@@ -244,6 +252,7 @@ impl<'a> PerfFile<'a> {
             return (start < bytes.len()).then_some(start..bytes.len());
         };
         let (_event_types, features) = (header.bytes(16)?, header.u64()?);
+        self.is_in_folder = features & 1 << FEATURE_FOLDER != 0;
         for feature in (0..=FEATURE_EVENT_NAMES).filter(|feature| features & 1 << feature != 0) {
             if sections
                 .section(bytes)

@@ -7,6 +7,7 @@ mod packed;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::Path;
+use std::time::SystemTime;
 
 use funtrace_decoder::trace::Nanos;
 use memmap2::Mmap;
@@ -35,12 +36,13 @@ pub fn recognises(head: &[u8]) -> bool {
 pub fn read(stream: Stream, file: Option<&Path>, loader: &Loader) -> Result<Profile, Problem> {
     // SAFETY: as with any mapped input, cutting the file short meanwhile ends us with SIGBUS.
     if let Some(bytes) = file.and_then(|path| unsafe { Mmap::map(&File::open(path).ok()?).ok() }) {
-        return replay(&bytes, loader);
+        let recorded = file.and_then(|path| path.metadata().ok()?.modified().ok());
+        return replay(&bytes, recorded, loader);
     }
-    replay(&stream.into_bytes(|_| Ok(()))?, loader)
+    replay(&stream.into_bytes(|_| Ok(()))?, None, loader)
 }
 
-fn replay(bytes: &[u8], loader: &Loader) -> Result<Profile, Problem> {
+fn replay(bytes: &[u8], recorded: Option<SystemTime>, loader: &Loader) -> Result<Profile, Problem> {
     loader.monitor.count("sample");
     if bytes.starts_with(file::BIG_ENDIAN_MAGIC) {
         return Err(Problem::Unusable(
@@ -48,7 +50,7 @@ fn replay(bytes: &[u8], loader: &Loader) -> Result<Profile, Problem> {
         ));
     }
     let file = PerfFile::parse(bytes)?;
-    let mut replay = Replay::new(&file, loader);
+    let mut replay = Replay::new(&file, recorded, loader);
     let first_time = file.records.iter().map(|&(time, _)| time).find(|&time| time > 0).unwrap_or(0);
     for (index, &(time, offset)) in file.records.iter().enumerate() {
         file.record_at(offset)
@@ -127,7 +129,7 @@ struct Replay<'a> {
 }
 
 impl<'a> Replay<'a> {
-    fn new(file: &'a PerfFile<'a>, loader: &'a Loader) -> Replay<'a> {
+    fn new(file: &'a PerfFile<'a>, recorded: Option<SystemTime>, loader: &'a Loader) -> Replay<'a> {
         let mut profile = Profile::default();
         let events = file
             .attributes
@@ -142,6 +144,7 @@ impl<'a> Replay<'a> {
             wants_lines: !loader.skip_lines,
             is_this_kernel,
             kernel_anchor: None,
+            recorded,
         };
         let modules = [KERNEL, "[unknown]"]
             .map(|path| ((path.to_owned(), None), Module::new(path.to_owned(), None)));

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::LazyLock;
+use std::time::SystemTime;
 use std::{env, fs};
 
 use funtrace_decoder::symbols::{Binary, FileAddress, Search, demangle};
@@ -121,6 +122,8 @@ pub struct Symbolizer<'a> {
     pub is_this_kernel: bool,
     /// A kernel symbol, and its address during the recording.
     pub kernel_anchor: Option<(String, u64)>,
+    /// When the perf.data was last written.
+    pub recorded: Option<SystemTime>,
 }
 
 impl Module {
@@ -212,6 +215,7 @@ impl Module {
             .or_else(|error| self.cached_copy().and_then(|copy| open(&copy).ok()).ok_or(error))
         {
             Ok(binary) => {
+                warnings.extend(self.doubt(symbolizer));
                 let plt = Listing::plt(&binary).unwrap_or_default();
                 Code::Binary(binary.into(), plt)
             }
@@ -221,6 +225,18 @@ impl Module {
                 Code::Listed(Listing::default())
             }
         }
+    }
+
+    /// With no build-id to check, as from `-z` or a pipe, only a binary's age can show a rebuild.
+    fn doubt(&self, symbolizer: &Symbolizer) -> Option<String> {
+        let path = symbolizer.search.substitutions.apply(&self.path);
+        let built = fs::metadata(&path).ok()?.modified().ok()?;
+        (self.build_id.is_none() && built > symbolizer.recorded?).then(|| {
+            format!(
+                "{path} is newer than the recording, which has no build-id for it, so its \
+                 functions' names may be wrong"
+            )
+        })
     }
 
     /// `perf record` keeps a copy of each binary that it sampled, which outlives a rebuild.

@@ -25,10 +25,9 @@ pub fn delimiter(head: &[u8]) -> Option<u8> {
     let header = head.split(|byte| b"\r\n".contains(byte)).find(|line| !is_blank(line))?;
     let header = String::from_utf8_lossy(header).to_lowercase();
     b",;\t".iter().copied().find(|&delimiter| {
-        let has = |name: &str| {
-            header.split(char::from(delimiter)).any(|field| field.trim().trim_matches('"') == name)
-        };
-        has("self") && KEYS.into_iter().any(has)
+        let mut fields = header.split(char::from(delimiter)).map(|it| it.trim().trim_matches('"'));
+        fields.clone().any(|field| field == "self" || field.starts_with("self:"))
+            && fields.any(|field| KEYS.contains(&field))
     })
 }
 

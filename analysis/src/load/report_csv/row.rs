@@ -21,8 +21,10 @@ pub struct Header {
     columns: FxHashMap<String, usize>,
     /// Those that have a `self:EVENT` column.
     other_events: Vec<String>,
+    /// `self`, unless every cost column names its event.
+    first_cost: String,
     has_decimal_comma: bool,
-    /// Of `self`, over the rows so far.
+    /// Of `first_cost`, over the rows so far.
     sum: Cost,
     rows: usize,
 }
@@ -34,13 +36,25 @@ impl Header {
             let heading = heading.trim();
             let (measure, suffix) = heading.split_at(heading.find(':').unwrap_or(heading.len()));
             let name = measure.to_lowercase() + suffix;
-            if !columns.contains_key(&name) {
+            columns.entry(name).or_insert_with_key(|name| {
                 other_events.extend(name.strip_prefix("self:").map(str::to_owned));
-                columns.insert(name, column);
-            }
+                column
+            });
         }
         check_event_count(other_events.len() + 1)?;
-        Ok(Header { headings, columns, other_events, has_decimal_comma, sum: Cost::ZERO, rows: 0 })
+        let first_cost = match other_events.first() {
+            Some(event) if !columns.contains_key("self") => format!("self:{event}"),
+            _ => "self".to_owned(),
+        };
+        Ok(Header {
+            headings,
+            columns,
+            other_events,
+            first_cost,
+            has_decimal_comma,
+            sum: Cost::ZERO,
+            rows: 0,
+        })
     }
 
     pub fn add_row(&mut self, fields: &[String], profile: &mut Profile) -> Result<(), String> {
@@ -52,8 +66,15 @@ impl Header {
         if fields == self.headings || row.number("depth")?.is_some_and(|depth| !depth.is_zero()) {
             return Ok(());
         }
-        let own = row.number("self")?.ok_or("there is nothing under `self`")?;
-        if self.rows > 1 && own == self.sum && row.may_be_a_sum() {
+        let own = row.number(&self.first_cost)?;
+        let own = own.ok_or_else(|| {
+            format!("there is nothing under {}", quoted(self.first_cost.as_bytes()))
+        })?;
+        // With an `event` column, every row of ours names its event.
+        if row.may_be_a_sum()
+            && self.rows > 1
+            && (own == self.sum || (self.has("event") && row.is_labelled()))
+        {
             return Ok(());
         }
         row.add_to(profile)?;
@@ -62,9 +83,10 @@ impl Header {
     }
 
     pub fn finish(self, profile: &mut Profile) {
+        profile.is_flat = true;
         if profile.events().len() == 0 {
             profile.add_event(self.unstated_event());
-        } else if !self.has("event") && !self.is_timeline() {
+        } else if self.has("self") && !self.has("event") && !self.is_timeline() {
             let warning = "it has no `event` column, so its costs are taken for samples";
             profile.warnings.push(warning.to_owned());
         }
@@ -122,6 +144,10 @@ impl Row<'_> {
             && KEYS.iter().all(|key| LABELS.contains(&&*self.text(key).trim().to_lowercase()))
     }
 
+    fn is_labelled(&self) -> bool {
+        KEYS.iter().any(|key| !self.text(key).trim().is_empty())
+    }
+
     fn add_to(&self, profile: &mut Profile) -> Result<(), String> {
         let [function, file, module] =
             ["function", "file", "module"].map(|key| profile.names.intern(self.text(key)));
@@ -130,14 +156,14 @@ impl Row<'_> {
         let thread = profile.add_thread(Thread { name: self.text("thread").to_owned(), tid: None });
         let node = profile.add_node(thread, None, frame);
 
-        let first = match self.text("event").trim() {
+        let first = self.header.has("self").then(|| match self.text("event").trim() {
             "" => self.header.unstated_event(),
             name => name,
-        };
+        });
         // A column that repeats the first event's costs must not double them.
-        let others = self.header.other_events.iter().filter(|event| *event != first);
+        let others = self.header.other_events.iter().filter(|event| Some(event.as_str()) != first);
         let others = others.map(|event| (event.as_str(), format!(":{event}")));
-        for (event, suffix) in [(first, String::new())].into_iter().chain(others) {
+        for (event, suffix) in first.map(|first| (first, String::new())).into_iter().chain(others) {
             let event = profile.add_event(event);
             let own = self.number(&format!("self{suffix}"))?.unwrap_or_default();
             let total = self.number(&format!("total{suffix}"))?.unwrap_or(own);

@@ -1,12 +1,15 @@
 //! Choosing the part of a profile to look at.
 
+mod own_code;
+
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
 use regex::Regex;
 
 use crate::Profile;
-use crate::profile::{Frame, FrameId, Thread};
+use crate::profile::{Frame, FrameId, Name, Thread};
+use own_code::own_part;
 
 /// Takes the cost of stacks that hold none of the user's code.
 pub const OUTSIDE_OWN_CODE: &str = "[outside own code]";
@@ -33,6 +36,20 @@ impl Field {
             Field::Module => "module",
             Field::Thread => "thread",
         }
+    }
+
+    /// Whether the profile knows it for any of its stacks.
+    pub fn is_known_in(self, profile: &Profile) -> bool {
+        profile.nodes().map(|node| profile[node]).any(|node| {
+            let frame = profile[node.frame];
+            match self {
+                Field::Function => frame.function != Name::UNKNOWN,
+                Field::File => frame.file != Name::UNKNOWN,
+                Field::Line => frame.line != 0,
+                Field::Module => frame.module != Name::UNKNOWN,
+                Field::Thread => profile[node.thread] != Thread::default(),
+            }
+        })
     }
 }
 
@@ -81,11 +98,20 @@ pub struct Filter {
 }
 
 /// The frames that get rows.
-pub struct Selection(Vec<bool>);
+pub struct Selection {
+    of_functions: Vec<bool>,
+    of_lines: Vec<bool>,
+}
 
 impl Selection {
+    /// A chosen function is chosen whole, with the code that was inlined into it from other sources.
     pub fn contains(&self, frame: FrameId) -> bool {
-        self.0[frame.index()]
+        self.of_functions[frame.index()]
+    }
+
+    /// For rows that are lines or files.
+    pub fn contains_line(&self, frame: FrameId) -> bool {
+        self.of_lines[frame.index()]
     }
 }
 
@@ -93,38 +119,53 @@ impl Filter {
     /// Drops unwanted threads and, for `own_code`, library frames. Other unwanted frames stay in the
     /// stacks, so that their callers' totals hold, but are not selected.
     pub fn apply(&self, profile: &mut Profile) -> Selection {
-        if self.own_code || self.conditions.iter().any(|condition| condition.field == Field::Thread)
-        {
+        if self.own_code || self.has_condition_on(Field::Thread) {
             let threads: Vec<bool> =
                 profile.threads().map(|thread| self.keeps_thread(&profile[thread])).collect();
-            let frames: Vec<bool> = profile
-                .frames()
-                .map(|id| !self.own_code || is_own(profile, &profile[id]))
-                .collect();
-            profile.retain(
-                |thread| threads[thread.index()],
-                |frame| frames[frame.index()],
-                OUTSIDE_OWN_CODE,
-            );
+            let frames: Vec<Option<Frame>> =
+                profile
+                    .frames()
+                    .map(|id| {
+                        if self.own_code {
+                            own_part(profile, profile[id])
+                        } else {
+                            Some(profile[id])
+                        }
+                    })
+                    .collect();
+            profile.retain(|thread| threads[thread.index()], &frames, OUTSIDE_OWN_CODE);
         }
         let resolved = self.sources.iter().filter_map(|source| source.canonicalize().ok());
         let sources: Vec<PathBuf> = resolved.chain(self.sources.iter().cloned()).collect();
-        Selection(
-            profile
-                .frames()
-                .map(|frame| self.selects(profile, &profile[frame], &sources))
-                .collect(),
-        )
+        let is_in_sources = |file: Name| {
+            sources.is_empty()
+                || sources.iter().any(|source| is_within(Path::new(&profile[file]), source))
+        };
+        let selected = profile.frames().map(|id| profile[id]).map(|frame| {
+            let (passes, has_line) = (self.selects(profile, &frame), is_in_sources(frame.file));
+            (passes && (has_line || is_in_sources(frame.function_file)), passes && has_line)
+        });
+        let (of_functions, of_lines) = selected.unzip();
+        Selection { of_functions, of_lines }
+    }
+
+    /// The fields without which nothing is selected.
+    pub fn required_fields(&self) -> impl Iterator<Item = Field> {
+        let wanted = self.conditions.iter().filter(|condition| !condition.is_negated);
+        let sources = (!self.sources.is_empty()).then_some(Field::File);
+        wanted.map(|condition| condition.field).chain(sources)
+    }
+
+    fn has_condition_on(&self, field: Field) -> bool {
+        self.conditions.iter().any(|condition| condition.field == field)
     }
 
     /// Whether it looks at source files or lines.
     pub fn needs_lines(&self) -> bool {
         self.own_code
             || !self.sources.is_empty()
-            || self
-                .conditions
-                .iter()
-                .any(|condition| matches!(condition.field, Field::File | Field::Line))
+            || self.has_condition_on(Field::File)
+            || self.has_condition_on(Field::Line)
     }
 
     /// Of a field's conditions, one `=` must hold, and every `!=`.
@@ -146,7 +187,7 @@ impl Filter {
         })
     }
 
-    fn selects(&self, profile: &Profile, frame: &Frame, sources: &[PathBuf]) -> bool {
+    fn selects(&self, profile: &Profile, frame: &Frame) -> bool {
         let (function, file) = (&profile[frame.function], &profile[frame.file]);
         let is_path = |path: &str, value: &str| {
             path == value || (!value.is_empty() && Path::new(path).ends_with(value))
@@ -159,8 +200,6 @@ impl Filter {
             && self.allows(Field::File, |value| is_path(file, value))
             && self.allows(Field::Module, |value| is_path(&profile[frame.module], value))
             && self.allows(Field::Line, is_line)
-            && (sources.is_empty()
-                || sources.iter().any(|source| is_within(Path::new(file), source)))
             && (self.include.is_empty()
                 || self.include.iter().any(|pattern| pattern.is_match(function)))
             && !self.exclude.iter().any(|pattern| pattern.is_match(function))
@@ -177,46 +216,4 @@ pub fn is_function(name: &str, wanted: &str) -> bool {
 fn is_within(file: &Path, source: &Path) -> bool {
     let source: PathBuf = source.components().filter(|part| *part != Component::CurDir).collect();
     !source.as_os_str().is_empty() && file.ancestors().any(|folder| folder.ends_with(&source))
-}
-
-/// Judges by the module, the source file and the name, as far as the input has them.
-fn is_own(profile: &Profile, frame: &Frame) -> bool {
-    const SYSTEM_MODULES: &[&str] = &["/lib/", "/lib64/", "/usr/lib", "/usr/local/lib", "["];
-    const SYSTEM_LIBRARIES: &[&str] =
-        &["libc.so", "libm.so", "libstdc++.", "libc++", "libgcc_s.", "ld-linux"];
-    const SYSTEM_PROGRAMS: &[&str] = &["/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/"];
-    const SYSTEM_SOURCES: &[&str] =
-        &["/usr/include/", "/usr/local/include/", "/usr/lib", "/rustc/"];
-    const PACKAGES: &[&str] =
-        &["/include/c++/", "/.cargo/registry/", "/site-packages/", "/_deps/", "/sysdeps/"];
-    const LIBRARY_NAMES: &[&str] = &[
-        "std::",
-        "__gnu_cxx::",
-        "__cxa_",
-        "__libc_",
-        "__GI_",
-        "_dl_",
-        "_IO_",
-        "_Unwind_",
-        "[",
-        "0x",
-    ];
-    let starts =
-        |text: &str, prefixes: &[&str]| prefixes.iter().any(|prefix| text.starts_with(prefix));
-    let (function, module, file) =
-        (&profile[frame.function], &profile[frame.module], &profile[frame.function_file]);
-    // A template's name may start with its return type.
-    let name = function
-        .split(['<', '('])
-        .next()
-        .and_then(|head| head.rsplit(' ').next())
-        .unwrap_or_default();
-    let is_library = starts(module, SYSTEM_MODULES)
-        || starts(module.rsplit('/').next().unwrap_or_default(), SYSTEM_LIBRARIES)
-        || starts(file, SYSTEM_SOURCES)
-        || PACKAGES.iter().any(|part| file.contains(part))
-        || (file.is_empty() && (starts(name, LIBRARY_NAMES) || starts(module, SYSTEM_PROGRAMS)));
-    let is_glue = ["_start", "(below main)"].contains(&function) || function.ends_with("@plt");
-    // Collapsed stacks mark the kernel's functions with a suffix.
-    !(is_library || is_glue || function.ends_with("_[k]"))
 }

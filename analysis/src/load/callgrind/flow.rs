@@ -1,0 +1,98 @@
+//! One event's cost as a flow from callers to callees, with its cycles taken out.
+//!
+//! What flows into a function is what it spends itself plus what flows on. Recursion adds cost that
+//! goes round and round. Taking the same amount off every call of a cycle leaves that balance, and
+//! what each caller outside the cycle spent, as they were.
+
+use std::cmp::Reverse;
+
+use super::graph::{Graph, cost};
+use crate::Cost;
+use crate::profile::{EventId, FrameId};
+
+pub struct Call {
+    pub site: FrameId,
+    pub callee: usize,
+    pub count: u64,
+    pub cost: Cost,
+}
+
+pub struct Flow {
+    /// By caller, the costliest first. Each has a cost.
+    pub calls: Vec<Vec<Call>>,
+    /// Every function, each after all its callers.
+    pub order: Vec<usize>,
+}
+
+#[derive(Clone, Copy)]
+enum Visit {
+    Due,
+    /// At this depth.
+    OnPath(usize),
+    Done,
+}
+
+impl Flow {
+    pub fn new(graph: &Graph, event: EventId) -> Flow {
+        let calls = graph.functions.values().map(|function| {
+            let call = |(&(site, callee), (count, costs)): (&_, &(u64, _))| Call {
+                site,
+                callee,
+                count: *count,
+                cost: cost(costs, event),
+            };
+            function.calls.iter().map(call).collect()
+        });
+        let mut flow = Flow { calls: calls.collect(), order: Vec::new() };
+        flow.cancel_cycles();
+        flow.order.reverse();
+        for calls in &mut flow.calls {
+            calls.retain(|call| call.cost > Cost::ZERO);
+            calls.sort_by_key(|call| Reverse(call.cost));
+        }
+        flow
+    }
+
+    pub fn without_calls(graph: &Graph) -> Flow {
+        let order: Vec<usize> = (0..graph.functions.len()).collect();
+        Flow { calls: order.iter().map(|_| Vec::new()).collect(), order }
+    }
+
+    /// Searches depth first, and leaves `order` with callees before their callers.
+    fn cancel_cycles(&mut self) {
+        let mut visits = vec![Visit::Due; self.calls.len()];
+        // By function, the call that the search follows next.
+        let mut next = vec![0; self.calls.len()];
+        let mut path = Vec::new();
+        for start in 0..self.calls.len() {
+            if let Visit::Due = visits[start] {
+                visits[start] = Visit::OnPath(0);
+                path.push(start);
+            }
+            while let Some(&function) = path.last() {
+                let Some(call) = self.calls[function].get(next[function]) else {
+                    visits[function] = Visit::Done;
+                    self.order.extend(path.pop());
+                    continue;
+                };
+                match visits[call.callee] {
+                    _ if call.cost <= Cost::ZERO => next[function] += 1,
+                    Visit::Done => next[function] += 1,
+                    Visit::Due => {
+                        visits[call.callee] = Visit::OnPath(path.len());
+                        path.push(call.callee);
+                    }
+                    Visit::OnPath(depth) => {
+                        let costs = (depth..path.len())
+                            .map(|at| (self.calls[path[at]][next[path[at]]].cost, at));
+                        let (least, broken_at) = costs.min().unwrap_or_default();
+                        for &member in &path[depth..] {
+                            self.calls[member][next[member]].cost -= least;
+                        }
+                        path.drain(broken_at + 1..).for_each(|member| visits[member] = Visit::Due);
+                    }
+                }
+            }
+        }
+    }
+}
