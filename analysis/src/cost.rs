@@ -48,14 +48,18 @@ impl Event {
     /// Whether the two count the same thing. They may differ in those of perf's modifiers that only
     /// say how to sample, and in `H`, which perf adds by itself.
     pub fn is_like(&self, other: &Event) -> bool {
-        let essence = |event: &Event| {
-            let modifiers = event.name.strip_prefix(event.plain_name())?.strip_prefix(':');
-            Some((
-                event.plain_name().to_owned(),
-                modifiers.unwrap_or_default().replace(['p', 'P', 'S', 'D', 'W', 'e', 'b', 'H'], ""),
-            ))
+        self == other || self.essence() == other.essence()
+    }
+
+    /// The event, with its PMU if it names one, and the modifiers that choose which code counts.
+    fn essence(&self) -> (&str, String) {
+        let (event, modifiers) = match self.name.strip_prefix(self.plain_name()) {
+            Some(rest) if !rest.contains("event=") => {
+                (self.plain_name(), rest.strip_prefix(':').unwrap_or_default())
+            }
+            _ => self.name.rsplit_once('/').unwrap_or((&self.name, "")),
         };
-        self == other || essence(self).is_some_and(|own| essence(other) == Some(own))
+        (event, modifiers.replace(['p', 'P', 'S', 'D', 'W', 'e', 'b', 'H'], ""))
     }
 
     pub fn unit(&self) -> Unit {
@@ -263,6 +267,9 @@ mod tests {
     fn events_are_alike_unless_they_count_different_code() {
         let is_like = |one, other| Event::new(one).is_like(&Event::new(other));
         assert!(is_like("cpu-clock:pppH", "cpu-clock") && is_like("cycles:Pu", "cycles:uS"));
+        assert!(is_like("cpu_core/cycles/P", "cpu_core/cycles/"));
+        assert!(!is_like("cpu_core/cycles/", "cpu_atom/cycles/"));
+        assert!(!is_like("cpu/event=0x3c/", "cpu/event=0xc0/"));
         assert!(!is_like("cycles:u", "cycles") && !is_like("cycles:G", "cycles:H"));
     }
 

@@ -64,7 +64,7 @@ impl Args {
             rayon::join(|| loader.load_runs(&files[0]), || loader.load_runs(&files[1]));
         let (base, new) = (base?, new?);
         profiles::warn(base.iter().chain(&new).flat_map(|run| &run.warnings));
-        let has_kind = |is_flat| base.iter().chain(&new).any(|run| run.is_flat == is_flat);
+        let has_kind = |is_report| base.iter().chain(&new).any(|run| run.is_report == is_report);
         if filter.own_code && has_kind(true) && has_kind(false) {
             say(
                 "warning: a saved report has no stacks, so it compares only if it was saved with --own-code",

@@ -79,9 +79,10 @@ impl Args {
         let fields: Vec<Field> = named.chain(self.by.clone()).collect();
         let shows_lines = fields.iter().any(|field| matches!(field, Field::File | Field::Line));
         loader.skip_lines = !shows_lines && !filter.needs_lines();
-        let is_flat = self.depth == 0 && self.propagate.is_none();
-        let is_by_function = fields.iter().all(|&field| field == Field::Function);
-        loader.skip_stacks = is_flat && is_by_function && !filter.needs_lines();
+        loader.skip_stacks = self.depth == 0
+            && self.propagate.is_none()
+            && fields.iter().all(|&field| field == Field::Function)
+            && !filter.needs_stacks();
         let mut profile = profiles::load_sum(&loader, &self.inputs)?;
         let had_rows = profile.nodes().len() > 0;
         let selection = filter.apply(&mut profile);

@@ -23,13 +23,17 @@ fn built_by(compiler: &str) -> Sandbox {
 }
 
 fn with_perf() -> Option<Sandbox> {
+    with_perf_that_takes("")
+}
+
+fn with_perf_that_takes(flag: &str) -> Option<Sandbox> {
     let sandbox = have("perf").then(|| built_by("gcc"))?;
-    let is_permitted =
-        sandbox.shell(&format!("{PERF_RECORD} -o probe -e cpu-clock true")).outcome().code == 0;
-    if !is_permitted {
-        skip("perf is not permitted to record");
+    let probe = format!("{PERF_RECORD} {flag} -o probe -e cpu-clock true");
+    let works = sandbox.shell(&probe).outcome().code == 0;
+    if !works {
+        skip(&format!("`perf record {flag}` is not permitted or not supported"));
     }
-    is_permitted.then_some(sandbox)
+    works.then_some(sandbox)
 }
 
 fn json(sandbox: &Sandbox, command: &str) -> Value {
@@ -120,6 +124,16 @@ fn callgrind_self_costs_equal_callgrind_annotates() {
 }
 
 #[test]
+fn namesakes_in_two_modules_keep_their_own_totals() {
+    let sandbox = Sandbox::new();
+    let init = |module, cost| {
+        format!("ob={module}\nfn=init\n1 1\ncfn={cost}\ncalls=1 1\n1 {cost}\nfn={cost}\n1 {cost}\n")
+    };
+    sandbox.write("out", format!("events: Ir\n{}{}", init("a.so", 100), init("b.so", 1000)));
+    assert_eq!(column(&json(&sandbox, "report out --where module=a.so"), "total")["init"], 101);
+}
+
+#[test]
 fn perf_self_costs_equal_perf_reports() {
     let Some(sandbox) = with_perf() else { return };
     let events = "-o perf.data -g -e cpu-clock -e page-faults/period=1/";
@@ -154,7 +168,7 @@ fn perf_self_costs_equal_perf_reports() {
 
 #[test]
 fn compressed_perf_data_is_read_whole_or_up_to_a_cut() {
-    let Some(sandbox) = with_perf() else { return };
+    let Some(sandbox) = with_perf_that_takes("-z") else { return };
     // Small buffers make perf compress many times, and split records between the pieces.
     let record = format!("{PERF_RECORD} -z -m 16 -g -e cpu-clock -F 5000");
     let script = format!(
@@ -174,17 +188,21 @@ fn compressed_perf_data_is_read_whole_or_up_to_a_cut() {
 }
 
 #[test]
-fn perf_data_that_cannot_be_trusted_or_read_says_so() {
+fn a_binary_that_only_its_age_shows_to_be_rebuilt_is_warned_of() {
     let Some(sandbox) = with_perf() else { return };
-    let record = format!("{PERF_RECORD} -e cpu-clock");
-    sandbox
-        .shell(&format!("{record} -B -o no-ids ./costs; {record} --threads -o folder ./costs"))
-        .succeeds();
-    assert!(sandbox.funtrace("report folder/data").fails().contains("perf record --threads"));
-    assert!(!sandbox.funtrace("report no-ids").succeeds().stderr.contains("newer"));
+    let build = format!("gcc -O1 -Wl,--build-id=none '{}' -o costs", program("costs.c"));
+    sandbox.shell(&format!("{build}; {PERF_RECORD} -e cpu-clock -o data ./costs")).succeeds();
+    assert!(!sandbox.funtrace("report data").succeeds().stderr.contains("newer"));
     sandbox.shell("touch -d '1 minute' costs").succeeds();
-    let warnings = sandbox.funtrace("report no-ids").succeeds().stderr;
+    let warnings = sandbox.funtrace("report data").succeeds().stderr;
     assert!(warnings.contains("costs is newer than the recording"), "{warnings}");
+}
+
+#[test]
+fn the_folder_of_a_threaded_perf_is_refused_by_name() {
+    let Some(sandbox) = with_perf_that_takes("--threads") else { return };
+    sandbox.shell(&format!("{PERF_RECORD} -e cpu-clock --threads -o folder ./costs")).succeeds();
+    assert!(sandbox.funtrace("report folder/data").fails().contains("perf record --threads"));
 }
 
 #[test]

@@ -7,7 +7,7 @@ mod table;
 use std::cmp::Reverse;
 
 use crate::filter::{Field, Filter};
-use crate::profile::{EventId, IndexMap, IndexSet, NoSuchEvent};
+use crate::profile::{EventId, IndexMap, IndexSet, NoSuchEvent, NodeId};
 use crate::stats::{Spread, noise};
 use crate::{Cost, Event, Profile};
 pub use names::stable_name;
@@ -135,10 +135,14 @@ impl Diff {
         let event = first_base[event].clone();
         check_detail("base", &base, &new, filter)?;
         check_detail("new", &new, &base, filter)?;
+        // A saved report no longer knows which function's file an inlined line belongs to.
+        let by_source = base.iter().chain(&new).any(|run| run.is_report);
         let runs = |side: Vec<Profile>| -> Result<Vec<Run>, NoSuchEvent> {
             let run = |profile: Profile| {
                 let event = profile.event_named(&event.name)?;
-                Ok(run_of(profile, filter, |profile, node| profile.self_cost(node, event)))
+                Ok(sum_by_function(profile, filter, by_source, |profile, node| {
+                    profile.self_cost(node, event)
+                }))
             };
             side.into_iter().map(run).collect()
         };
@@ -221,11 +225,11 @@ fn check_detail(
     others: &[Profile],
     filter: &Filter,
 ) -> Result<(), DiffError> {
-    for report in runs.iter().filter(|run| run.is_flat && run.nodes().len() > 0) {
+    for report in runs.iter().filter(|run| run.is_report && run.nodes().len() > 0) {
         let is_lacking = |field: &Field| {
             !field.is_known_in(report) && others.iter().any(|other| field.is_known_in(other))
         };
-        if let Some(field) = filter.required_fields().chain([Field::Function]).find(is_lacking) {
+        if let Some(field) = filter.required_fields().find(is_lacking) {
             return Err(DiffError::Lacks { side, field: field.name() });
         }
     }
@@ -234,13 +238,24 @@ fn check_detail(
 
 /// Sums `cost_of` each node by function, over the functions that `filter` selects.
 pub fn run_of(
+    profile: Profile,
+    filter: &Filter,
+    cost_of: impl Fn(&Profile, NodeId) -> Cost,
+) -> Run {
+    sum_by_function(profile, filter, false, cost_of)
+}
+
+fn sum_by_function(
     mut profile: Profile,
     filter: &Filter,
-    cost_of: impl Fn(&Profile, crate::profile::NodeId) -> Cost,
+    by_source: bool,
+    cost_of: impl Fn(&Profile, NodeId) -> Cost,
 ) -> Run {
     let selection = filter.apply(&mut profile);
     let mut costs: IndexMap<_, Cost> = IndexMap::default();
-    for node in profile.nodes().filter(|&node| selection.contains(profile[node].frame)) {
+    for node in
+        profile.nodes().filter(|&node| selection.contains_part(profile[node].frame, by_source))
+    {
         *costs.entry(profile[profile[node].frame].function).or_default() += cost_of(&profile, node);
     }
     costs.into_iter().map(|(name, cost)| (profile[name].to_owned(), cost)).collect()

@@ -122,7 +122,8 @@ pub fn recognises(head: &[u8]) -> bool {
 /// Reads JSON, and takes the `NaN` and `Infinity` that Python and `printf` write for missing values.
 fn parse<T: DeserializeOwned>(line: &[u8]) -> serde_json::Result<T> {
     static STRING_OR_NO_NUMBER: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#""(?:[^"\\]|\\.)*"|-?(?:NaN|nan|Infinity|inf)"#).expect("the pattern is valid")
+        Regex::new(r#""(?:[^"\\]|\\.)*"|-?(?:NaN|nan|Infinity|inf|[NnIi][a-z]*$)"#)
+            .expect("the pattern is valid")
     });
     let text = String::from_utf8_lossy(line);
     serde_json::from_str(&text).or_else(|error| {

@@ -109,9 +109,9 @@ impl Selection {
         self.of_functions[frame.index()]
     }
 
-    /// For rows that are lines or files.
-    pub fn contains_line(&self, frame: FrameId) -> bool {
-        self.of_lines[frame.index()]
+    /// Where rows are split `by_source`, inlined code goes by its own file.
+    pub fn contains_part(&self, frame: FrameId, by_source: bool) -> bool {
+        if by_source { self.of_lines[frame.index()] } else { self.contains(frame) }
     }
 }
 
@@ -166,6 +166,11 @@ impl Filter {
             || !self.sources.is_empty()
             || self.has_condition_on(Field::File)
             || self.has_condition_on(Field::Line)
+    }
+
+    /// Whether it may keep only a part of a function, whose total then depends on what that part calls.
+    pub fn needs_stacks(&self) -> bool {
+        self.needs_lines() || self.has_condition_on(Field::Module)
     }
 
     /// Of a field's conditions, one `=` must hold, and every `!=`.

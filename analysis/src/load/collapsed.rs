@@ -41,7 +41,7 @@ fn is_comment(line: &[u8]) -> bool {
     line.starts_with(b"#") && !(is_stack() && split_count(line).is_some())
 }
 
-fn split_count(line: &[u8]) -> Option<(&[u8], Cost)> {
+pub fn split_count(line: &[u8]) -> Option<(&[u8], Cost)> {
     let (stack, count) =
         line.split_at(line.iter().rposition(u8::is_ascii_whitespace).map_or(0, |blank| blank + 1));
     Some((stack.trim_ascii_end(), Cost::parse(count).filter(|&cost| cost >= Cost::ZERO)?))

@@ -117,7 +117,7 @@ pub struct Loader {
     /// Whether to spare the time that finding source files and lines for perf.data takes.
     pub skip_lines: bool,
     /// Whether to spare the time that working out callgrind's stacks takes. Self costs, calls and
-    /// functions' totals are the same without them.
+    /// whole functions' totals are the same without them.
     pub skip_stacks: bool,
 }
 

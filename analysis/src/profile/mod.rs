@@ -131,7 +131,7 @@ pub struct Profile {
     /// A function's true total less its total in the tree, for formats that state totals but hold no stacks.
     pub total_corrections: FxHashMap<(ThreadId, FrameId, EventId), Cost>,
     /// Whether it holds a report's rows, which have no stacks.
-    pub is_flat: bool,
+    pub is_report: bool,
     /// Functions whose hooks were off for a time, which is then counted in their callers.
     pub culled: FxHashSet<Name>,
     /// What is missing or doubtful, a sentence each.
@@ -261,7 +261,7 @@ impl Profile {
             let key = (threads[thread.index()], frames[frame.index()], events[event.index()]);
             *self.total_corrections.entry(key).or_default() += correction;
         }
-        self.is_flat &= other.is_flat;
+        self.is_report &= other.is_report;
         self.culled.extend(other.culled.into_iter().map(name));
         self.warnings.extend(other.warnings);
     }

@@ -42,17 +42,11 @@ impl Grouping<'_> {
         self.tree.profile()
     }
 
-    /// Whether a row is a whole function, with the code that was inlined into it.
-    fn is_by_function(&self) -> bool {
-        self.by.contains(&Field::Function) && !self.by.contains(&Field::Line)
-    }
-
     fn key(&self, thread: ThreadId, frame: FrameId) -> Key {
         let (at, mut key) = (self.profile()[frame], Key::default());
         for field in self.by {
             match field {
                 Field::Function => key.function = at.function,
-                Field::File if self.is_by_function() => key.file = at.function_file,
                 Field::File => key.file = at.file,
                 Field::Line => (key.file, key.line) = (at.file, at.line),
                 Field::Module => key.module = at.module,
@@ -64,11 +58,7 @@ impl Grouping<'_> {
 
     fn selected_key(&self, thread: ThreadId, frame: FrameId) -> Option<Key> {
         let is_by_source = self.by.iter().any(|field| matches!(field, Field::File | Field::Line));
-        let is_selected = match is_by_source && !self.is_by_function() {
-            true => self.selection.contains_line(frame),
-            false => self.selection.contains(frame),
-        };
-        is_selected.then(|| self.key(thread, frame))
+        self.selection.contains_part(frame, is_by_source).then(|| self.key(thread, frame))
     }
 
     fn node_key(&self, node: NodeId) -> Option<Key> {
@@ -155,8 +145,8 @@ impl Grouping<'_> {
     }
 
     fn correct_totals(&self, rows: &mut IndexMap<Key, Row>) {
-        let by_function =
-            self.is_by_function() || (self.profile().is_flat && self.by.contains(&Field::Function));
+        let by_function = self.by.contains(&Field::Function)
+            && (self.profile().is_report || !self.by.contains(&Field::Line));
         for (&(thread, frame, event), &correction) in &self.profile().total_corrections {
             let row = self.selected_key(thread, frame).and_then(|key| rows.get_mut(&key));
             // A report that was not by function states the totals of whatever it was by.

@@ -23,8 +23,8 @@ impl Column {
     }
 }
 
-/// Narrows the widest text until a row fits, then hides numbers from the right by giving them no
-/// width. The first column of numbers always stays.
+/// Narrows the widest text until a row fits, then hides empty columns and numbers from the right by
+/// giving them no width. The first column of numbers always stays.
 pub fn widths(columns: &[Column], limit: Option<usize>) -> Vec<usize> {
     let capped = |shown: &[bool], cap: usize| -> Vec<usize> {
         let width =
@@ -38,7 +38,8 @@ pub fn widths(columns: &[Column], limit: Option<usize>) -> Vec<usize> {
         let taken = widths.iter().filter(|&&width| width > 0).map(|width| width + GUTTER.len());
         taken.sum::<usize>() <= limit.saturating_add(GUTTER.len())
     };
-    let numbers: Vec<usize> = (0..columns.len()).filter(|&at| !columns[at].has_text).collect();
+    let mut numbers: Vec<usize> = (0..columns.len()).filter(|&at| !columns[at].has_text).collect();
+    numbers.sort_by_key(|&at| columns[at].cells == 0);
     for &column in numbers.iter().skip(1).rev() {
         shown[column] = fits(&capped(&shown, NARROWEST_TEXT));
     }

@@ -293,14 +293,14 @@ mod tests {
     #[test]
     fn long_headings_and_empty_columns_fit_too() {
         let event = "self:cpu_core/event=0x3c,umask=0x00,period=100003/";
-        let mut table = Table::new([event].into_iter().chain(["rate"; 30]).chain(["function"]));
+        let mut table = Table::new(["rate"; 30].into_iter().chain([event, "function"]));
         table.push(
-            [vec![Cell::Count(1200)], vec![Cell::Empty; 30], vec![Cell::Name("f".into())]].concat(),
+            [vec![Cell::Empty; 30], vec![Cell::Count(1200)], vec![Cell::Name("f".into())]].concat(),
         );
         let mut text = Vec::new();
         table.write(&mut text, Format::Table, Style { width: Some(40), color: false }).unwrap();
         let expected =
-            "self:cpu_core/e…=100003/  rate  function\n                   1,200        f\n";
+            "rate  self:cpu_core/e…=100003/  function\n                         1,200  f\n";
         assert_eq!(String::from_utf8(text).unwrap(), expected);
     }
 

@@ -86,6 +86,13 @@ fn paths_too_small_for_a_node_do_not_pile_up_under_one_caller() {
 }
 
 #[test]
+fn a_call_that_costs_nothing_stays_under_its_caller() {
+    let text = "events: Time\nfn=idle\n1 0\nfn=main\n1 5\ncfn=idle\ncalls=2 1\n1 0\n";
+    let tree = Options { depth: 1, top: Some(1), ..columns("calls") };
+    assert_eq!(rows(load(text), tree), ["0,main,0", "2,idle,1"]);
+}
+
+#[test]
 fn each_event_is_shared_out_by_its_own_costs() {
     let text = "events: Ir D1mr\nfn=a\ncfn=copy\ncalls=1 1\n1 90 1\nfn=b\ncfn=copy\ncalls=1 1\n1 10 49\n\
                 fn=copy\n1 100 50\n";

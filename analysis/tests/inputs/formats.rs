@@ -63,10 +63,17 @@ fn uftraces_threads_and_preemptions_are_understood() {
 }
 
 #[test]
+fn a_missing_tid_pairs_with_zero() {
+    let text = r#"[{"ts":0,"ph":"B","pid":7,"tid":0,"name":"f"}, {"ts":1,"ph":"E","pid":7}]"#;
+    assert_eq!(rows(load(text), columns("function thread max")), ["f,0,1000"]);
+}
+
+#[test]
 fn collapsed_stacks_count_recursion_once() {
     let expected =
         ["90.78,90.78,read", "12,46,parse file (a.py:3)", "0,102.78,main", "0,56.78,walk"];
     assert_eq!(rows(load(COLLAPSED), columns("self total")), expected);
+    assert_eq!(rows(load("Thread;Self::run;work 5"), columns("self"))[0], "5,work");
     assert_eq!(
         rows(load("[unknown];a 1\n{main};#b 2\n#c;d 3"), columns("self"))[..3],
         ["3,d", "2,#b", "1,a"]

@@ -2,13 +2,19 @@
 
 use crate::*;
 
+const FRAME_HEADER: &[u8] = b"\x28\xb5\x2f\xfd\x00\x48";
+
 fn record(kind: u32, words: &[u64], text: &str, trailer: &[u64]) -> Vec<u8> {
     let bytes =
         |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<u8>>();
     let mut body = [bytes(words), text.into()].concat();
     body.resize((body.len() + usize::from(!text.is_empty())).next_multiple_of(8), 0);
     body.extend(bytes(trailer));
-    [bytes(&[u64::from(kind) | (body.len() as u64 + 8) << 48]), body].concat()
+    unpadded_record(kind, &body)
+}
+
+fn unpadded_record(kind: u32, body: &[u8]) -> Vec<u8> {
+    [&(u64::from(kind) | (body.len() as u64 + 8) << 48).to_le_bytes(), body].concat()
 }
 
 fn task(pid: u64) -> u64 {
@@ -72,12 +78,13 @@ fn a_cut_recording_keeps_its_whole_samples() {
 pub fn packed(records: &[Vec<u8>], is_padded: bool) -> Vec<Vec<u8>> {
     let verbatim_block = |bytes: &[u8]| [&(bytes.len() << 3).to_le_bytes()[..3], bytes].concat();
     let blocks: Vec<Vec<u8>> = records.concat().chunks(50).map(verbatim_block).collect();
-    let frame = [b"\x28\xb5\x2f\xfd\x00\x48", &blocks.concat()[..]].concat();
+    let frame = [FRAME_HEADER, &blocks.concat()].concat();
     let wrap = |piece: &[u8]| {
         let size = (piece.len() as u64).to_le_bytes();
-        let (kind, body) =
-            if is_padded { (83, [&size, piece, &[0; 3]].concat()) } else { (81, piece.into()) };
-        [&(kind | (body.len() as u64 + 8) << 48).to_le_bytes()[..], &body].concat()
+        match is_padded {
+            true => unpadded_record(83, &[&size, piece, &[0; 3]].concat()),
+            false => unpadded_record(81, piece),
+        }
     };
     frame.chunks(37).map(wrap).collect()
 }
@@ -95,5 +102,18 @@ fn compressed_records_are_read_up_to_a_cut() {
         let cut = load(recording(&pieces[..pieces.len() - 1]));
         assert!(cut.warnings[0].contains("compressed records are damaged or cut short"));
         assert_eq!(rows(cut, columns("self")), ["1,[c]"]);
+    }
+}
+
+#[test]
+fn compressed_records_after_a_damaged_block_are_not_lost_in_silence() {
+    let record = sample(0, 1, 1, 1, &[0x1500]);
+    let block = |flags: usize| [&(record.len() << 3 | flags).to_le_bytes()[..3], &record].concat();
+    let (is_last, is_too_long) = (1, 1 << 16);
+    for (damage, kept) in [(is_last, "2,[a]"), (is_too_long, "1,[a]")] {
+        let frame = [FRAME_HEADER, &block(0), &block(damage), &block(0)].concat();
+        let profile = load(recording(&[unpadded_record(81, &frame)]));
+        assert!(profile.warnings[0].contains("compressed records are damaged"));
+        assert_eq!(rows(profile, columns("self")), [kept]);
     }
 }

@@ -98,7 +98,7 @@ fn a_report_is_not_compared_by_a_field_that_it_lacks() {
     let diff = |by, filter| Diff::of_profiles(vec![saved(by)], vec![load(CALLGRIND)], None, filter);
     let error = |by, filter| diff(by, filter).unwrap_err().to_string();
     assert!(error(vec![], &source).starts_with("the base side is a report with no `file`"));
-    assert!(error(vec![Field::File], &source).contains("with no `function`"));
+    assert!(diff(vec![Field::File], &source).unwrap().total.change().is_zero());
     assert!(diff(vec![Field::Function, Field::File], &source).unwrap().total.change().is_zero());
 }
 
@@ -118,6 +118,8 @@ fn a_report_of_one_named_event_reads_back() {
 }
 
 #[test]
-fn a_rounded_total_row_is_not_added() {
-    assert_eq!(csv(load(format!("{CSV}Total,3E+03,,,,,,,\n"))), CSV);
+fn a_total_row_may_be_rounded_or_in_any_language() {
+    for total in ["Total,3E+03", "Summe,2500"] {
+        assert_eq!(csv(load(format!("{CSV}{total},,,,,,,\n"))), CSV);
+    }
 }

@@ -108,10 +108,7 @@ fn inlined_code_stays_with_its_function() {
     let own_code = Filter { own_code: true, ..Filter::default() };
     assert_eq!(report(&source, "function self"), "function,self\nwork,100\n");
     assert_eq!(report(&source, "file line self"), "file,line,self\na.cpp,3,10\n");
-    assert_eq!(
-        report(&Filter::default(), "function file self"),
-        "function,file,self\nwork,a.cpp,100\n"
-    );
+    assert_eq!(report(&source, "function file self"), "function,file,self\nwork,a.cpp,10\n");
     assert_eq!(report(&own_code, "file line self"), "file,line,self\na.cpp,,90\na.cpp,3,10\n");
 }
 

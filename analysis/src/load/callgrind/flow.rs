@@ -15,10 +15,11 @@ pub struct Call {
     pub callee: usize,
     pub count: u64,
     pub cost: Cost,
+    is_cancelled: bool,
 }
 
 pub struct Flow {
-    /// By caller, the costliest first. Each has a cost.
+    /// By caller, the costliest first.
     pub calls: Vec<Vec<Call>>,
     /// Every function, each after all its callers.
     pub order: Vec<usize>,
@@ -39,7 +40,8 @@ impl Flow {
                 site,
                 callee,
                 count: *count,
-                cost: cost(costs, event),
+                cost: cost(costs, event).max(Cost::ZERO),
+                is_cancelled: false,
             };
             function.calls.iter().map(call).collect()
         });
@@ -47,7 +49,7 @@ impl Flow {
         flow.cancel_cycles();
         flow.order.reverse();
         for calls in &mut flow.calls {
-            calls.retain(|call| call.cost > Cost::ZERO);
+            calls.retain(|call| !call.is_cancelled);
             calls.sort_by_key(|call| Reverse(call.cost));
         }
         flow
@@ -76,16 +78,18 @@ impl Flow {
                     continue;
                 };
                 match visits[call.callee] {
-                    _ if call.cost <= Cost::ZERO => next[function] += 1,
+                    _ if call.is_cancelled => next[function] += 1,
                     Visit::Done => next[function] += 1,
                     Visit::Due => {
                         visits[call.callee] = Visit::OnPath(path.len());
                         path.push(call.callee);
                     }
                     Visit::OnPath(depth) => {
-                        let costs = (depth..path.len())
-                            .map(|at| (self.calls[path[at]][next[path[at]]].cost, at));
-                        let (least, broken_at) = costs.min().unwrap_or_default();
+                        let call_from = |at: usize| &self.calls[path[at]][next[path[at]]];
+                        let cycle = (depth..path.len()).rev();
+                        let broken_at = cycle.min_by_key(|&at| call_from(at).cost).unwrap_or(depth);
+                        let (least, caller) = (call_from(broken_at).cost, path[broken_at]);
+                        self.calls[caller][next[caller]].is_cancelled = true;
                         for &member in &path[depth..] {
                             self.calls[member][next[member]].cost -= least;
                         }

@@ -2,8 +2,12 @@
 
 use crate::Cost;
 
-/// The positions of an amount and of a vessel, and how much goes from the one to the other.
-pub type Piece = (usize, usize, Cost);
+/// How much goes from one of the amounts to one of the vessels.
+pub struct Piece {
+    pub amount: usize,
+    pub vessel: usize,
+    pub share: Cost,
+}
 
 /// Gives each vessel its proportion of each amount where that is more than `smallest`, and pours
 /// the crumbs into the room that is left. `rooms` has the largest first.
@@ -19,7 +23,7 @@ pub fn share_out(mut amounts: Vec<Cost>, rooms: &[f64], smallest: f64) -> Vec<Pi
             let share = Cost::from(share as u64).min(*amount);
             *amount -= share;
             rooms_left[vessel] -= share.to_f64();
-            pieces.push((index, vessel, share));
+            pieces.push(Piece { amount: index, vessel, share });
         }
     }
     pieces.extend(pour(&amounts, &rooms_left));
@@ -39,7 +43,7 @@ pub fn pour(amounts: &[Cost], rooms: &[f64]) -> Vec<Piece> {
         while !left.is_zero() {
             let due = Cost::from((room_so_far / all_room * whole).round() as u64);
             let share = if vessel == 0 { left } else { left.min((due - poured).max(Cost::ZERO)) };
-            pieces.extend((!share.is_zero()).then_some((index, vessel, share)));
+            pieces.extend((!share.is_zero()).then_some(Piece { amount: index, vessel, share }));
             (left, poured) = (left - share, poured + share);
             if !left.is_zero() {
                 vessel -= 1;

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::flow::{Call, Flow};
 use super::graph::{Function, Graph, cost};
-use super::share::{pour, share_out};
+use super::share::{Piece, pour, share_out};
 use crate::profile::{EventId, FrameId, IndexMap, Name, NodeId, Thread, ThreadId};
 use crate::{CallTree, Cost, Profile};
 
@@ -102,6 +102,10 @@ impl Grower<'_> {
             let places = grower.take_places(index, spent.to_f64());
             grower.spend(function, calls, &places);
             if event == EventId::default() {
+                // Those that cost nothing are still counted under their caller.
+                for call in calls.iter_mut().filter(|call| call.count > 0) {
+                    grower.pass_on(call, &places[0], Cost::ZERO);
+                }
                 grower.count_calls(function, call_counts[index], &places);
             }
         }
@@ -113,9 +117,11 @@ impl Grower<'_> {
             std::mem::take(&mut self.places[function]).into_values().collect();
         let uncalled = spent - places.iter().map(|place| place.cost).sum::<f64>();
         if places.is_empty() || uncalled > self.smallest {
-            places.push(Place { parent: None, cost: uncalled.max(1.0), calls: 0 });
+            places.push(Place { parent: None, cost: uncalled, calls: 0 });
         }
         places.sort_by(|a, b| b.cost.total_cmp(&a.cost));
+        // Proportions need a whole that is more than nothing.
+        places[0].cost = places[0].cost.max(1.0);
         if self.profile.nodes().len() > MAX_NODES {
             places.truncate(1);
         }
@@ -126,8 +132,10 @@ impl Grower<'_> {
         let amounts = calls.iter().map(|call| call.cost).chain([function.self_cost(self.event)]);
         let rooms: Vec<f64> = places.iter().map(|place| place.cost).collect();
         let mut self_costs = vec![0.0; places.len()];
-        for (index, place, share) in share_out(amounts.collect(), &rooms, self.smallest) {
-            match calls.get_mut(index) {
+        for Piece { amount, vessel: place, share } in
+            share_out(amounts.collect(), &rooms, self.smallest)
+        {
+            match calls.get_mut(amount) {
                 Some(call) => self.pass_on(call, &places[place], share),
                 None => self_costs[place] += share.to_f64(),
             }
@@ -135,7 +143,7 @@ impl Grower<'_> {
         // Splitting every line among all places would multiply the nodes and tell no more.
         let (frames, costs): (Vec<FrameId>, Vec<Cost>) =
             function.lines.iter().map(|(&frame, costs)| (frame, cost(costs, self.event))).unzip();
-        for (line, place, share) in pour(&costs, &self_costs) {
+        for Piece { amount: line, vessel: place, share } in pour(&costs, &self_costs) {
             let node = self.profile.add_node(self.thread, places[place].parent, frames[line]);
             self.profile.add_cost(node, self.event, share);
         }
@@ -143,7 +151,7 @@ impl Grower<'_> {
 
     /// Moves `share` of what is left of a call to its callee, as called from `place`.
     fn pass_on(&mut self, call: &mut Call, place: &Place, share: Cost) {
-        let Some(percent) = share.percent_of(call.cost) else { return };
+        let percent = share.percent_of(call.cost).unwrap_or(100.0);
         let count = call.count.min((call.count as f64 * percent / 100.0).round() as u64);
         (call.cost, call.count) = (call.cost - share, call.count - count);
         let parent = Some(self.profile.add_node(self.thread, place.parent, call.site));
@@ -153,7 +161,7 @@ impl Grower<'_> {
         below.calls = below.calls.saturating_add(count);
     }
 
-    /// The costliest place takes the calls that cost nothing or closed a cycle.
+    /// The costliest place takes the calls that closed a cycle.
     fn count_calls(&mut self, function: &Function, mut left: u64, places: &[Place]) {
         let Some(frame) = function.first_frame() else { return };
         for (index, place) in places.iter().enumerate().rev() {

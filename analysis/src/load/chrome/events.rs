@@ -92,6 +92,8 @@ impl<'a> Event<'a> {
 #[derive(Clone, Default)]
 struct Track {
     name: Option<String>,
+    /// uftrace leaves the tid out for a process's main thread.
+    has_tid: bool,
     slices: Slices,
 }
 
@@ -107,8 +109,8 @@ pub struct Events {
     functions: Names,
     /// Process and thread ids that are not numbers.
     odd_ids: Names,
-    /// By pid and tid. Events with no tid are those of a process's main thread.
-    tracks: IndexMap<(u64, Option<u64>), Track>,
+    /// By pid and tid. A missing id counts as 0.
+    tracks: IndexMap<(u64, u64), Track>,
     process_names: IndexMap<u64, String>,
     first_time: Option<i128>,
     times: Option<RangeInclusive<Nanos>>,
@@ -232,10 +234,10 @@ impl Events {
     }
 
     fn track(&mut self, event: &Event) -> usize {
-        let ids = (self.id(event.pid), (!event.tid.is_missing()).then(|| self.id(event.tid)));
+        let ids = (self.id(event.pid), self.id(event.tid));
         let entry = self.tracks.entry(ids);
         let index = entry.index();
-        entry.or_default();
+        entry.or_default().has_tid |= !event.tid.is_missing();
         index
     }
 
@@ -254,14 +256,16 @@ impl Events {
                 .map_or("", |odd| &self.odd_ids[Name(odd as u32)])
                 .to_owned()
         };
-        let thread = |&(pid, tid): &(u64, Option<u64>)| {
-            let named = |ids| self.tracks.get(&ids)?.name.clone();
+        let thread = |(&(pid, tid), track): (&(u64, u64), &Track)| {
             // uftrace names a thread in an event that has its tid as the pid.
-            let name = named((pid, tid)).or_else(|| named((tid?, None)));
-            let name = name.or(tid.map(odd_name)).unwrap_or_default();
-            Thread { pid, tid: tid.unwrap_or(pid), name, ..Thread::default() }
+            let stand_in =
+                self.tracks.get(&(tid, 0)).filter(|it| !it.has_tid && it.slices.is_empty());
+            let name = track.name.clone().or_else(|| stand_in?.name.clone());
+            let name = name.unwrap_or_else(|| odd_name(tid));
+            let tid = if track.has_tid || pid >= FIRST_MADE_UP_ID { tid } else { pid };
+            Thread { pid, tid, name, ..Thread::default() }
         };
-        let threads: Vec<Thread> = self.tracks.keys().map(thread).collect();
+        let threads: Vec<Thread> = self.tracks.iter().map(thread).collect();
         let tracks: Vec<_> = threads.into_iter().zip(self.tracks.into_values()).collect();
         let finish_track = |(index, (thread, track)): (usize, (Thread, Track))| {
             let (calls, batches, flaws) = track.slices.finish(index as u32, latest, place);

@@ -32,6 +32,10 @@ pub struct Flaws {
 }
 
 impl Slices {
+    pub fn is_empty(&self) -> bool {
+        self.events.is_empty()
+    }
+
     /// An E event that has a function ends only a slice of that function.
     pub fn add(&mut self, phase: u8, mut event: Call, batch: Option<i64>) {
         event.set_depth(match phase {

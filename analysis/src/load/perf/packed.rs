@@ -29,7 +29,8 @@ pub fn unpack(packed: &[u8], warnings: &mut Vec<String>) -> Result<Vec<u8>, Prob
 }
 
 fn copy_records(packed: &[u8], records: &mut Vec<u8>) -> io::Result<()> {
-    let decoder = StreamingDecoder::new(whole_blocks(packed).chain(END_OF_FRAME));
+    let blocks = whole_blocks(packed);
+    let decoder = StreamingDecoder::new(blocks.chain(END_OF_FRAME));
     let mut source = BufReader::new(decoder.map_err(io::Error::other)?);
     let (mut header, mut body) = ([0; RECORD_HEADER_SIZE], Vec::new());
     while !source.fill_buf()?.is_empty() && records.len() <= MAX_HELD {
@@ -43,7 +44,9 @@ fn copy_records(packed: &[u8], records: &mut Vec<u8>) -> io::Result<()> {
             records.extend_from_slice(&body);
         }
     }
-    Ok(())
+    let (unread, _) = source.get_ref().get_ref().get_ref();
+    let is_whole = unread.is_empty() && blocks.len() == packed.len();
+    if is_whole { Ok(()) } else { Err(io::ErrorKind::InvalidData.into()) }
 }
 
 /// The frame without a last block that is cut short. The decoder holds back its latest output

@@ -7,6 +7,7 @@ use std::io::Read;
 
 use funtrace_decoder::trace::Nanos;
 
+use super::collapsed::split_count;
 use super::stream::MAX_ITEM;
 use super::{Problem, Stream};
 use crate::Profile;
@@ -24,10 +25,12 @@ fn is_blank(line: &[u8]) -> bool {
 pub fn delimiter(head: &[u8]) -> Option<u8> {
     let header = head.split(|byte| b"\r\n".contains(byte)).find(|line| !is_blank(line))?;
     let header = String::from_utf8_lossy(header).to_lowercase();
+    // A stack's frames may be named like columns, but it ends with a count.
+    let may_be_a_stack = split_count(header.trim().as_bytes()).is_some();
+    let is_cost = |field: &str| field == "self" || (field.starts_with("self:") && !may_be_a_stack);
     b",;\t".iter().copied().find(|&delimiter| {
         let mut fields = header.split(char::from(delimiter)).map(|it| it.trim().trim_matches('"'));
-        fields.clone().any(|field| field == "self" || field.starts_with("self:"))
-            && fields.any(|field| KEYS.contains(&field))
+        fields.clone().any(is_cost) && fields.any(|field| KEYS.contains(&field))
     })
 }
 

@@ -70,11 +70,7 @@ impl Header {
         let own = own.ok_or_else(|| {
             format!("there is nothing under {}", quoted(self.first_cost.as_bytes()))
         })?;
-        // With an `event` column, every row of ours names its event.
-        if row.may_be_a_sum()
-            && self.rows > 1
-            && (own == self.sum || (self.has("event") && row.is_labelled()))
-        {
+        if row.is_a_sum(own) {
             return Ok(());
         }
         row.add_to(profile)?;
@@ -83,7 +79,7 @@ impl Header {
     }
 
     pub fn finish(self, profile: &mut Profile) {
-        profile.is_flat = true;
+        profile.is_report = true;
         if profile.events().len() == 0 {
             profile.add_event(self.unstated_event());
         } else if self.has("self") && !self.has("event") && !self.is_timeline() {
@@ -137,15 +133,20 @@ impl Row<'_> {
         Ok(self.number(column)?.map(Cost::to_u64))
     }
 
-    /// Whether it looks like a sum that was added in a spreadsheet.
-    fn may_be_a_sum(&self) -> bool {
-        const LABELS: [&str; 4] = ["", "total", "sum", "grand total"];
-        self.text("event").trim().is_empty()
-            && KEYS.iter().all(|key| LABELS.contains(&&*self.text(key).trim().to_lowercase()))
-    }
-
-    fn is_labelled(&self) -> bool {
-        KEYS.iter().any(|key| !self.text(key).trim().is_empty())
+    /// Whether it is a sum that was added in a spreadsheet.
+    fn is_a_sum(&self, own: Cost) -> bool {
+        let Header { rows, sum, .. } = *self.header;
+        if rows < 2 || !self.text("event").trim().is_empty() {
+            return false;
+        }
+        let key = KEYS.iter().find(|key| self.header.has(key));
+        let label = key.map_or("", |key| self.text(key)).trim().to_lowercase();
+        let is_labelled = ["total", "sum", "grand total"].contains(&&*label);
+        // Every row of ours fills in `event`, so there one sign is enough.
+        match self.header.has("event") {
+            true => own == sum || is_labelled,
+            false => own == sum && (is_labelled || label.is_empty()),
+        }
     }
 
     fn add_to(&self, profile: &mut Profile) -> Result<(), String> {
