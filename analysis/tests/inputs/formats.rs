@@ -73,7 +73,7 @@ fn collapsed_stacks_count_recursion_once() {
     let expected =
         ["90.78,90.78,read", "12,46,parse file (a.py:3)", "0,102.78,main", "0,56.78,walk"];
     assert_eq!(rows(load(COLLAPSED), columns("self total")), expected);
-    assert_eq!(rows(load("Thread;Self::run;work 5"), columns("self"))[0], "5,work");
+    assert_eq!(rows(load("thread;self;Self::run;work 5"), columns("self"))[0], "5,work");
     assert_eq!(
         rows(load("[unknown];a 1\n{main};#b 2\n#c;d 3"), columns("self"))[..3],
         ["3,d", "2,#b", "1,a"]

@@ -21,6 +21,7 @@ fn a_spreadsheet_may_save_a_report_its_own_way() {
     let saved = "sep=;\r\"Event\";\"Function\";\"Self\";total;calls;p50;p90;p99;max;\r\
                  time;f(a, b);1.500;2,5E+03;2,00;1 000;1500;1500;1500;\rtime;=g;1000;1000;1;1000;1000;1000;1000\r;;;;\r";
     assert_eq!(csv(load(saved)), CSV);
+    assert_eq!(csv(load(format!("Before the change,,\nTaken in 2026\n\n{CSV}"))), CSV);
 }
 
 #[test]

@@ -16,22 +16,25 @@ use row::{Header, KEYS};
 /// Read after the file, as a blank row. Only a quote that was left open can swallow it.
 const LAST_ROW: &[u8] = b"\n ";
 
-fn is_blank(line: &[u8]) -> bool {
-    // Excel reads and writes a first line that names the delimiter.
-    line.iter().all(|byte| b",;\t ".contains(byte)) || line.starts_with(b"sep=")
+/// Titles, notes and Excel's `sep=` line may come first, up to this many.
+const LINES_ABOVE_HEADER: usize = 10;
+
+/// The delimiter, if one of the first lines is a report's header.
+pub fn delimiter(head: &[u8]) -> Option<u8> {
+    let lines = head.split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii);
+    let lines = lines.filter(|line| !line.iter().all(|byte| b",;\t ".contains(byte)));
+    // A stack's frames may be named like columns.
+    let is_stack = |line: &[u8]| line.starts_with(b"# ") || split_count(line).is_some();
+    lines.take(LINES_ABOVE_HEADER + 1).filter(|line| !is_stack(line)).find_map(|line| {
+        let line = String::from_utf8_lossy(line);
+        b",;\t".iter().copied().find(|&delimiter| are_headings(line.split(char::from(delimiter))))
+    })
 }
 
-/// The delimiter, if the first line is a report's header.
-pub fn delimiter(head: &[u8]) -> Option<u8> {
-    let header = head.split(|byte| b"\r\n".contains(byte)).find(|line| !is_blank(line))?;
-    let header = String::from_utf8_lossy(header).to_lowercase();
-    // A stack's frames may be named like columns, but it ends with a count.
-    let may_be_a_stack = split_count(header.trim().as_bytes()).is_some();
-    let is_cost = |field: &str| field == "self" || (field.starts_with("self:") && !may_be_a_stack);
-    b",;\t".iter().copied().find(|&delimiter| {
-        let mut fields = header.split(char::from(delimiter)).map(|it| it.trim().trim_matches('"'));
-        fields.clone().any(is_cost) && fields.any(|field| KEYS.contains(&field))
-    })
+fn are_headings<'a>(fields: impl Iterator<Item = &'a str>) -> bool {
+    let names: Vec<String> = fields.map(|it| it.trim().trim_matches('"').to_lowercase()).collect();
+    names.iter().any(|name| name == "self" || name.starts_with("self:"))
+        && names.iter().any(|name| KEYS.contains(&name.as_str()))
 }
 
 pub fn read(stream: Stream, delimiter: u8) -> Result<Profile, Problem> {
@@ -59,7 +62,7 @@ pub fn read(stream: Stream, delimiter: u8) -> Result<Profile, Problem> {
         last_full_line = fields.iter().any(|field| !field.trim().is_empty()).then_some(line);
         match &mut header {
             _ if last_full_line.is_none() => {}
-            None if is_blank(record.as_slice()) => {}
+            None if !are_headings(fields.iter().map(String::as_str)) => {}
             None => header = Some(Header::new(fields, delimiter == b';').map_err(malformed)?),
             Some(header) => header.add_row(&fields, &mut profile).map_err(malformed)?,
         }
