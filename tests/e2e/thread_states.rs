@@ -276,10 +276,11 @@ fn settings_turn_the_thread_off_and_a_failure_costs_one_line() {
     assert_eq!(run("FUNTRACE_SCHED=fast").stderr.lines().count(), 1);
     assert_eq!(sleeps_in(&trace(&sandbox), "nap"), 1);
 
-    // Enough descriptors for the loader, and too few for any source.
-    let starved = "exec 0<&- ; ulimit -n 3; FUNTRACE_SCHED=ftrace";
+    // One descriptor is enough for the loader, and too few for ftrace even where tracefs is mounted.
+    let starved = "rm funtrace.raw; exec 0<&- ; ulimit -n 1; FUNTRACE_SCHED=ftrace";
     let failure = sandbox.shell(&format!("{starved} exec ./app nap")).succeeds().stderr;
-    assert!(failure.starts_with("funtrace: no thread states: ") && failure.lines().count() == 1);
+    assert!(failure.starts_with("funtrace: no thread states: "), "{failure}");
+    assert_eq!(failure.lines().count(), 1, "{failure}");
     assert!(!trace(&sandbox).threads.is_empty());
 }
 
