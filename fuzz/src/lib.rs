@@ -14,7 +14,7 @@ use funtrace_analysis::{Input, Loader};
 
 pub use binary::check_binary;
 pub use digest::check_summary;
-pub use storage::check_storage;
+pub use storage::{check_storage, gzip, utf16};
 
 /// An input is refused by name, or else read. This is much quicker than [`check_input`].
 pub fn check_reading(bytes: &[u8]) {

@@ -4,11 +4,12 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use funtrace_analysis::CallTree;
 use funtrace_analysis::filter::Filter;
 use funtrace_analysis::load::Format as InputFormat;
-use funtrace_analysis::report::{Options, Report};
+use funtrace_analysis::report::Options;
 use funtrace_analysis::text::table::Format;
+
+use crate::views::View;
 
 pub fn check_storage(bytes: &[u8]) {
     let expected = report(bytes);
@@ -17,11 +18,10 @@ pub fn check_storage(bytes: &[u8]) {
     let Some(text) = str::from_utf8(bytes).ok().filter(is_plain) else { return };
 
     let (marked, (head, tail)) = (format!("\u{feff}{text}"), bytes.split_at(bytes.len() / 2));
-    let utf16 = |unit: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(unit).collect();
     let variants = [
         ("gzip members", [gzip(head), gzip(tail)].concat()),
-        ("UTF-16LE", utf16(u16::to_le_bytes)),
-        ("UTF-16BE", utf16(u16::to_be_bytes)),
+        ("UTF-16LE", utf16(&marked, u16::to_le_bytes)),
+        ("UTF-16BE", utf16(&marked, u16::to_be_bytes)),
         ("a BOM", marked.clone().into()),
         ("blank lines", format!("\n \t\n{text}").into()),
     ];
@@ -35,15 +35,16 @@ pub fn check_storage(bytes: &[u8]) {
 }
 
 fn report(bytes: &[u8]) -> Option<String> {
-    let mut profile = crate::load(bytes)?.into_profile();
-    let selection = Filter::default().apply(&mut profile);
-    let options = Options { format: Format::Json, ..Options::default() };
-    let tree = CallTree::new(profile);
-    Some(Report::new(&tree, &selection, &options).unwrap().table.render(options.format))
+    let view = View::new(crate::load(bytes)?.into_profile(), &Filter::default());
+    Some(view.report(&Options { format: Format::Json, ..Options::default() }).render(Format::Json))
 }
 
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::none());
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()
+}
+
+pub fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(bytes).collect()
 }

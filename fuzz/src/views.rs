@@ -16,18 +16,18 @@ const WIDTH: usize = 60;
 const STYLE: Style = Style { width: Some(WIDTH), color: false };
 
 /// A profile as a command sees it.
-struct View {
+pub struct View {
     tree: CallTree,
     selection: funtrace_analysis::filter::Selection,
 }
 
 impl View {
-    fn new(mut profile: Profile, filter: &Filter) -> View {
+    pub fn new(mut profile: Profile, filter: &Filter) -> View {
         let selection = filter.apply(&mut profile);
         View { tree: CallTree::new(profile), selection }
     }
 
-    fn report(&self, options: &Options) -> Table {
+    pub fn report(&self, options: &Options) -> Table {
         Report::new(&self.tree, &self.selection, options).unwrap().table
     }
 

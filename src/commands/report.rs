@@ -77,7 +77,7 @@ impl Args {
         let (filter, mut loader) = (Filter::from(self.filters), self.symbols.loader()?);
         let named = self.columns.iter().chain(&self.sort).filter_map(|name| name.parse().ok());
         let fields: Vec<Field> = named.chain(self.by.clone()).collect();
-        let shows_lines = fields.iter().any(|field| matches!(field, Field::File | Field::Line));
+        let shows_lines = fields.iter().any(|field| field.is_source());
         loader.skip_lines = !shows_lines && !filter.needs_lines();
         loader.skip_stacks = self.depth == 0
             && self.propagate.is_none()

@@ -113,10 +113,12 @@ pub fn recognises(head: &[u8]) -> bool {
         ["presents", "frame_ms", "interval_start_s", "interval_end_s", "window"];
     let line =
         head.trim_ascii_start().split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
-    parse::<BTreeMap<String, IgnoredAny>>(line).is_ok_and(|fields| {
-        !fields.contains_key("traceEvents")
-            && TELLING.iter().chain(&["trace"]).any(|&field| fields.contains_key(field))
-    })
+    // Spares every other kind of input the attempt to mend it.
+    line.starts_with(b"{")
+        && parse::<BTreeMap<String, IgnoredAny>>(line).is_ok_and(|fields| {
+            !fields.contains_key("traceEvents")
+                && TELLING.iter().chain(&["trace"]).any(|&field| fields.contains_key(field))
+        })
 }
 
 /// Reads JSON, and takes the `NaN` and `Infinity` that Python and `printf` write for missing values.

@@ -38,6 +38,11 @@ impl Field {
         }
     }
 
+    /// Whether it is a place in the source.
+    pub fn is_source(self) -> bool {
+        matches!(self, Field::File | Field::Line)
+    }
+
     /// Whether the profile knows it for any of its stacks.
     pub fn is_known_in(self, profile: &Profile) -> bool {
         profile.nodes().map(|node| profile[node]).any(|node| {
@@ -122,17 +127,8 @@ impl Filter {
         if self.own_code || self.has_condition_on(Field::Thread) {
             let threads: Vec<bool> =
                 profile.threads().map(|thread| self.keeps_thread(&profile[thread])).collect();
-            let frames: Vec<Option<Frame>> =
-                profile
-                    .frames()
-                    .map(|id| {
-                        if self.own_code {
-                            own_part(profile, profile[id])
-                        } else {
-                            Some(profile[id])
-                        }
-                    })
-                    .collect();
+            let kept = |frame| if self.own_code { own_part(profile, frame) } else { Some(frame) };
+            let frames: Vec<Option<Frame>> = profile.frames().map(|id| kept(profile[id])).collect();
             profile.retain(|thread| threads[thread.index()], &frames, OUTSIDE_OWN_CODE);
         }
         let resolved = self.sources.iter().filter_map(|source| source.canonicalize().ok());
@@ -164,8 +160,7 @@ impl Filter {
     pub fn needs_lines(&self) -> bool {
         self.own_code
             || !self.sources.is_empty()
-            || self.has_condition_on(Field::File)
-            || self.has_condition_on(Field::Line)
+            || self.conditions.iter().any(|condition| condition.field.is_source())
     }
 
     /// Whether it may keep only a part of a function, whose total then depends on what that part calls.

@@ -3,14 +3,13 @@
 use std::io::{self, Read};
 
 use flate2::read::MultiGzDecoder;
+use funtrace_decoder::recording::MAX_IN_MEMORY;
 
 use super::{Monitor, Problem};
 
 const PIECE: usize = 256 << 10;
 /// The longest line, or the largest Chrome event.
 pub const MAX_ITEM: usize = 64 << 20;
-/// A binary input that cannot be mapped is read into memory, up to this size.
-pub const MAX_HELD: usize = 16 << 30;
 /// Compression inside compression is unwrapped this many times.
 const MAX_GZIP_LAYERS: usize = 4;
 
@@ -155,8 +154,8 @@ impl<'a> Stream<'a> {
     ) -> Result<Vec<u8>, Problem> {
         let (mut source, mut bytes) = (self.into_reader(), Vec::new());
         while source.by_ref().take(PIECE as u64).read_to_end(&mut bytes)? > 0 {
-            if bytes.len() > MAX_HELD {
-                let limit = MAX_HELD >> 30;
+            if bytes.len() as u64 > MAX_IN_MEMORY {
+                let limit = MAX_IN_MEMORY >> 30;
                 let cause = format!("it is over {limit} GiB; save it as a plain file first");
                 return Err(Problem::Unusable(cause));
             }

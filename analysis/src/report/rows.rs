@@ -57,7 +57,7 @@ impl Grouping<'_> {
     }
 
     fn selected_key(&self, thread: ThreadId, frame: FrameId) -> Option<Key> {
-        let is_by_source = self.by.iter().any(|field| matches!(field, Field::File | Field::Line));
+        let is_by_source = self.by.iter().any(|field| field.is_source());
         self.selection.contains_part(frame, is_by_source).then(|| self.key(thread, frame))
     }
 

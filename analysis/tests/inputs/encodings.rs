@@ -1,21 +1,8 @@
 //! Ordinary variations of a text file change nothing.
 
-use std::io::Write;
-
-use flate2::Compression;
-use flate2::write::GzEncoder;
+use funtrace_fuzz::{gzip, utf16};
 
 use crate::*;
-
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    encoder.write_all(bytes).unwrap();
-    encoder.finish().unwrap()
-}
-
-fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
-    text.encode_utf16().flat_map(bytes).collect()
-}
 
 #[test]
 fn each_text_format_gives_one_answer_however_it_is_stored() {

@@ -42,7 +42,7 @@ pub enum Error {
 }
 
 /// A compressed or piped file is read into memory, up to this size.
-const MAX_IN_MEMORY: u64 = 16 << 30;
+pub const MAX_IN_MEMORY: u64 = 16 << 30;
 
 pub struct Recording {
     name: String,

@@ -2,11 +2,11 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
+use funtrace_decoder::recording::MAX_IN_MEMORY;
 use ruzstd::decoding::StreamingDecoder;
 
 use super::file::{RECORD_HEADER_SIZE, kind};
 use crate::load::Problem;
-use crate::load::stream::MAX_HELD;
 
 /// perf flushes its one zstd frame but never ends it. This empty last block does.
 const END_OF_FRAME: &[u8] = &[1, 0, 0];
@@ -21,8 +21,8 @@ pub fn unpack(packed: &[u8], warnings: &mut Vec<String>) -> Result<Vec<u8>, Prob
         }
         warnings.push(format!("{cause}; the samples before that are used"));
     }
-    if records.len() > MAX_HELD {
-        let limit = MAX_HELD >> 30;
+    if records.len() as u64 > MAX_IN_MEMORY {
+        let limit = MAX_IN_MEMORY >> 30;
         return Err(Problem::Unusable(format!("it unpacks to more than the limit of {limit} GiB")));
     }
     Ok(records)
@@ -33,7 +33,7 @@ fn copy_records(packed: &[u8], records: &mut Vec<u8>) -> io::Result<()> {
     let decoder = StreamingDecoder::new(blocks.chain(END_OF_FRAME));
     let mut source = BufReader::new(decoder.map_err(io::Error::other)?);
     let (mut header, mut body) = ([0; RECORD_HEADER_SIZE], Vec::new());
-    while !source.fill_buf()?.is_empty() && records.len() <= MAX_HELD {
+    while !source.fill_buf()?.is_empty() && records.len() as u64 <= MAX_IN_MEMORY {
         source.read_exact(&mut header)?;
         let word = u64::from_le_bytes(header);
         let (kind, size) = (word as u32, (word >> 48) as usize);
