@@ -3,7 +3,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
-use funtrace_format::PAGE;
+use funtrace_arch::PAGE_SIZE;
 use rustix::mm::{Advice, madvise};
 
 /// Two huge pages, so that one fits wherever the allocation starts.
@@ -17,7 +17,7 @@ static ALLOCATOR: HugePages = HugePages;
 fn advised(start: *mut u8, size: usize) -> *mut u8 {
     if size >= LARGE && !start.is_null() {
         // Advising part of a mapping would split it, and `realloc` could no longer move it whole.
-        let before = start.addr() % PAGE;
+        let before = start.addr() % PAGE_SIZE;
         // SAFETY: this advice changes no contents.
         let _ = unsafe {
             madvise(start.wrapping_sub(before).cast(), before + size, Advice::LinuxHugepage)

@@ -1,19 +1,12 @@
 //! The command line shared by `funtrace` and `funtrace-decode`.
 
 mod allocator;
-mod code;
 pub mod commands;
 mod compare;
-mod cull;
 mod decoding;
 mod destination;
 mod doctor;
-mod files;
-mod process;
 mod progress;
-mod supervisor;
-mod toolchain;
-mod trace_file;
 mod tui;
 mod viewer;
 

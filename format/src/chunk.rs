@@ -41,7 +41,7 @@ pub const FUNCNAME: Tag = *b"FUNCNAME";
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Header {
+pub struct ChunkHeader {
     pub tag: Tag,
     pub length: u64,
 }
@@ -124,10 +124,10 @@ pub fn write_with(
     fill: impl FnOnce(&mut Vec<u8>) -> Result<(), OutOfMemory>,
 ) -> Result<(), OutOfMemory> {
     let header_at = out.len();
-    out.put(&Header { tag, length: 0 })?;
+    out.put(&ChunkHeader { tag, length: 0 })?;
     let payload_at = out.len();
     fill(out)?;
-    let header = Header { tag, length: (out.len() - payload_at) as u64 };
+    let header = ChunkHeader { tag, length: (out.len() - payload_at) as u64 };
     out[header_at..payload_at].copy_from_slice(header.as_bytes());
     Ok(())
 }

@@ -7,7 +7,7 @@ use crate::clock::Ticks;
 /// The numbers are those of the ring and of `RINGMARK`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
 #[repr(u8)]
-pub enum Kind {
+pub enum EventKind {
     /// A slot that was reserved and not yet filled, or never: a signal handler jumped away.
     Unwritten = 0,
     /// A hook outside the function's frame (`-pg`, XRay), so the return has the same stack pointer.
@@ -34,23 +34,23 @@ pub enum Kind {
     ReturnToCaller = 12,
 }
 
-impl Kind {
+impl EventKind {
     /// Kinds from a later version count as fillers.
     #[inline]
-    pub fn from_number(number: u64) -> Kind {
+    pub fn from_number(number: u64) -> EventKind {
         let byte = u8::try_from(number).unwrap_or(u8::MAX);
-        Kind::try_read_from_bytes(&[byte]).unwrap_or(Kind::Filler)
+        EventKind::try_read_from_bytes(&[byte]).unwrap_or(EventKind::Filler)
     }
 
     pub fn is_entry(self) -> bool {
-        matches!(self, Kind::Enter | Kind::EnterInFrame)
+        matches!(self, EventKind::Enter | EventKind::EnterInFrame)
     }
 
     pub fn is_return(self) -> bool {
-        matches!(self, Kind::Return | Kind::ReturnInFrame | Kind::ReturnToCaller)
+        matches!(self, EventKind::Return | EventKind::ReturnInFrame | EventKind::ReturnToCaller)
     }
 
-    /// Whether a [`Kind::Switch`] to `stack` starts a fiber. A function is entered with a stack pointer
+    /// Whether a [`EventKind::Switch`] to `stack` starts a fiber. A function is entered with a stack pointer
     /// that is 8 off a multiple of 16, and one that was suspended in a call is resumed with a multiple.
     pub fn starts_fiber(stack: u64) -> bool {
         stack % 16 == 8
@@ -58,13 +58,13 @@ impl Kind {
 
     /// Whether `TRACEBUF` has no way to say this, so that it goes in `RINGMARK`.
     pub fn is_mark(self) -> bool {
-        !(self.is_entry() || self.is_return() || self == Kind::Catch)
+        !(self.is_entry() || self.is_return() || self == EventKind::Catch)
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Event {
-    pub kind: Kind,
+pub struct RingEvent {
+    pub kind: EventKind,
     pub address: u64,
     /// The stack pointer of the code that called the hook, or 0 if it is not known.
     pub stack: u64,
@@ -90,14 +90,14 @@ pub struct StoredEvent {
 impl StoredEvent {
     /// Splits an event that is not a mark into its records of `TRACEBUF` and `STACKPTR`.
     #[inline]
-    pub fn pack(event: &Event, gcc_hooks: bool) -> (StoredEvent, u64) {
+    pub fn pack(event: &RingEvent, gcc_hooks: bool) -> (StoredEvent, u64) {
         let (flags, in_frame) = match event.kind {
-            Kind::EnterInFrame if gcc_hooks => (RETURNS_WHEN_UNWOUND, IN_FRAME),
-            Kind::EnterInFrame => (0, IN_FRAME),
-            Kind::Return => (RETURN, 0),
-            Kind::ReturnInFrame => (RETURN, IN_FRAME),
-            Kind::ReturnToCaller => (RETURN_TO_CALLER, 0),
-            Kind::Catch => (CATCH, 0),
+            EventKind::EnterInFrame if gcc_hooks => (RETURNS_WHEN_UNWOUND, IN_FRAME),
+            EventKind::EnterInFrame => (0, IN_FRAME),
+            EventKind::Return => (RETURN, 0),
+            EventKind::ReturnInFrame => (RETURN, IN_FRAME),
+            EventKind::ReturnToCaller => (RETURN_TO_CALLER, 0),
+            EventKind::Catch => (CATCH, 0),
             _ => (0, 0),
         };
         let stored = StoredEvent { address_and_flags: event.address | flags, time: event.time };
@@ -106,18 +106,18 @@ impl StoredEvent {
 
     /// `stack_word` is 0 for a file without `STACKPTR`.
     #[inline]
-    pub fn unpack(self, stack_word: u64) -> Event {
+    pub fn unpack(self, stack_word: u64) -> RingEvent {
         let word = self.address_and_flags;
         let in_frame = stack_word & IN_FRAME != 0 || word & RETURNS_WHEN_UNWOUND != 0;
         let kind = match word & CATCH {
-            CATCH => Kind::Catch,
-            RETURN_TO_CALLER => Kind::ReturnToCaller,
-            RETURN if in_frame => Kind::ReturnInFrame,
-            RETURN => Kind::Return,
-            _ if in_frame => Kind::EnterInFrame,
-            _ => Kind::Enter,
+            CATCH => EventKind::Catch,
+            RETURN_TO_CALLER => EventKind::ReturnToCaller,
+            RETURN if in_frame => EventKind::ReturnInFrame,
+            RETURN => EventKind::Return,
+            _ if in_frame => EventKind::EnterInFrame,
+            _ => EventKind::Enter,
         };
-        Event { kind, address: word & ADDRESS, stack: stack_word & !IN_FRAME, time: self.time }
+        RingEvent { kind, address: word & ADDRESS, stack: stack_word & !IN_FRAME, time: self.time }
     }
 }
 
@@ -134,12 +134,12 @@ pub struct StoredMark {
 }
 
 impl StoredMark {
-    pub fn pack(&Event { kind, address, stack, time }: &Event, before: u64) -> StoredMark {
+    pub fn pack(&RingEvent { kind, address, stack, time }: &RingEvent, before: u64) -> StoredMark {
         StoredMark { before, kind: kind as u64, address, stack, time }
     }
 
-    pub fn unpack(self) -> Event {
+    pub fn unpack(self) -> RingEvent {
         let StoredMark { kind, address, stack, time, .. } = self;
-        Event { kind: Kind::from_number(kind), address, stack, time }
+        RingEvent { kind: EventKind::from_number(kind), address, stack, time }
     }
 }

@@ -21,6 +21,3 @@ pub mod settings;
 pub mod slot;
 pub mod snapshot;
 pub mod supervisor;
-pub mod xray;
-
-pub const PAGE: usize = 4096;

@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 use crate::buffer::{Append, OutOfMemory};
 use crate::clock::Ticks;
 use crate::link::notes;
-use crate::registry::{MODULE_TABLE_BYTES, Place, Process};
+use crate::registry::{MODULE_TABLE_BYTES, Place, ProcessMemory};
 
 /// A record of `SEGMENTS`. The build-id and the path follow it.
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -113,7 +113,11 @@ pub fn mappings(text: &[u8]) -> impl Iterator<Item = Mapping<'_>> + Clone {
 }
 
 /// A new table: what `maps` shows loaded, then what `old_table` has that is gone, newest first.
-pub fn scan(process: &impl Process, maps: &[u8], old_table: &[u8]) -> Result<Vec<u8>, OutOfMemory> {
+pub fn scan(
+    process: &impl ProcessMemory,
+    maps: &[u8],
+    old_table: &[u8],
+) -> Result<Vec<u8>, OutOfMemory> {
     let mut loaded = Vec::new();
     let mut file_start = None;
     for mapping in mappings(maps) {
@@ -177,7 +181,7 @@ struct Elf<'a, P> {
     header: ElfHeader,
 }
 
-impl<'a, P: Process> Elf<'a, P> {
+impl<'a, P: ProcessMemory> Elf<'a, P> {
     fn read(process: &'a P, address: u64) -> Option<Self> {
         let header: ElfHeader = process.get(Place { address, offset: 0 })?;
         (header.magic == *b"\x7fELF").then_some(Elf { process, address, header })

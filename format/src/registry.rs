@@ -21,6 +21,8 @@ pub const MAX_RINGS: usize = 1 << 16;
 pub const MAX_CULLINGS: usize = 1 << 15;
 pub const MODULE_TABLE_BYTES: usize = 1 << 18;
 pub const COMMAND_LINE_BYTES: usize = 2048;
+/// A mapping that is smaller than this holds no registry.
+pub const MIN_REGISTRY_BYTES: u64 = 1 << 16;
 
 /// Where something is: in the process, and in the memfd that `funtrace run` holds, if it does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
@@ -38,7 +40,7 @@ impl Place {
 }
 
 /// A traced process as a reader sees it: from inside, from outside, or after its death.
-pub trait Process {
+pub trait ProcessMemory {
     /// Fills `into` from the lowest address up, or returns `None` if that memory is gone.
     fn read(&self, place: Place, into: &mut [u8]) -> Option<()>;
 
@@ -58,7 +60,7 @@ pub trait Process {
 /// Starts a mapping of its own, so a reader finds it by looking at the start of each.
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
-pub struct Header {
+pub struct RegistryHeader {
     pub magic: [u8; 8],
     pub version: u64,
     pub place: Place,
@@ -82,7 +84,7 @@ pub struct Header {
     /// Counts the changes to the module table. Its low bit picks the current copy.
     pub modules_version: AtomicU64,
     pub modules_length: [AtomicU64; 2],
-    pub schedule: schedule::Log,
+    pub schedule: schedule::SchedLog,
     pub command_line: [u8; COMMAND_LINE_BYTES],
 }
 
@@ -97,7 +99,7 @@ pub struct RingListing {
 /// Only the pages in use take memory.
 #[repr(C)]
 pub struct Registry {
-    pub header: Header,
+    pub header: RegistryHeader,
     pub rings: [RingListing; MAX_RINGS],
     /// Two copies, so that one is whole whenever the process dies.
     pub modules: [[u8; MODULE_TABLE_BYTES]; 2],
@@ -106,7 +108,26 @@ pub struct Registry {
 }
 
 /// A copy of the header leads to the rest. What cannot be read counts as empty.
-impl Header {
+impl RegistryHeader {
+    /// Copies the header at `place`, if there is one.
+    pub fn read(process: &impl ProcessMemory, place: Place) -> Option<RegistryHeader> {
+        process.get::<RegistryHeader>(place).filter(|header| header.magic == MAGIC)
+    }
+
+    /// False for the runtime of a later release, whose layout this one cannot read.
+    pub fn is_readable(&self) -> bool {
+        self.version == LAYOUT_VERSION
+    }
+
+    pub fn culling_capacity(&self) -> usize {
+        MAX_CULLINGS
+    }
+
+    /// How far from the start of the registry the culling at `position` is.
+    pub fn culling_offset(&self, position: usize) -> usize {
+        offset_of!(Registry, cullings) + position * size_of::<Culling>()
+    }
+
     pub fn rate(&self) -> u64 {
         self.ticks_per_second.load(Acquire).max(1)
     }
@@ -115,22 +136,22 @@ impl Header {
         self.windows.each_ref().map(|window| window.load(Acquire))
     }
 
-    pub fn read_rings(&self, process: &impl Process) -> Result<Vec<Place>, OutOfMemory> {
+    pub fn read_rings(&self, process: &impl ProcessMemory) -> Result<Vec<Place>, OutOfMemory> {
         let count = (self.ring_count.load(Acquire) as usize).min(MAX_RINGS);
         let mut places: Vec<Place> = self.read_part(process, offset_of!(Registry, rings), count)?;
         places.retain(|place| place.address != 0);
         Ok(places)
     }
 
-    pub fn read_cullings(&self, process: &impl Process) -> Result<Vec<Culling>, OutOfMemory> {
+    pub fn read_cullings(&self, process: &impl ProcessMemory) -> Result<Vec<Culling>, OutOfMemory> {
         let count = (self.culling_count.load(Acquire) as usize).min(MAX_CULLINGS);
         self.read_part(process, offset_of!(Registry, cullings), count)
     }
 
     /// The module table, in the form of a `SEGMENTS` payload.
-    pub fn read_modules(&self, process: &impl Process) -> Result<Vec<u8>, OutOfMemory> {
+    pub fn read_modules(&self, process: &impl ProcessMemory) -> Result<Vec<u8>, OutOfMemory> {
         let current = || {
-            let header = process.get::<Header>(self.place)?;
+            let header = process.get::<RegistryHeader>(self.place)?;
             let version = header.modules_version.into_inner();
             Some((version, header.modules_length[version as usize % 2].load(Acquire) as usize))
         };
@@ -148,7 +169,7 @@ impl Header {
 
     fn read_part<T: FromBytes + IntoBytes + Clone + Default>(
         &self,
-        process: &impl Process,
+        process: &impl ProcessMemory,
         offset: usize,
         count: usize,
     ) -> Result<Vec<T>, OutOfMemory> {

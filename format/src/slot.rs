@@ -13,7 +13,7 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::clock::Ticks;
-use crate::event::{Event, Kind};
+use crate::event::{EventKind, RingEvent};
 
 pub const LAP_BITS: u32 = 3;
 pub const TSC_HIGH_BITS: u32 = 6;
@@ -54,18 +54,19 @@ impl Slot {
     /// The slot that marks a move of the deadline.
     pub fn deadline(old: u32, new: u32) -> Slot {
         let rest = u64::from(old) | u64::from(new) << u32::BITS;
-        Slot { tag: (Kind::Filler as u64) << KIND_SHIFT, rest }
+        Slot { tag: (EventKind::Filler as u64) << KIND_SHIFT, rest }
     }
 
     /// The deadlines before and after this slot, if it marks a move.
     #[inline]
     pub fn moved_deadline(self) -> Option<(u32, u32)> {
-        (self.kind() == Kind::Filler).then_some((self.rest as u32, (self.rest >> u32::BITS) as u32))
+        (self.kind() == EventKind::Filler)
+            .then_some((self.rest as u32, (self.rest >> u32::BITS) as u32))
     }
 
     #[inline]
-    pub fn kind(self) -> Kind {
-        Kind::from_number(field(self.tag, KIND_SHIFT, KIND_BITS))
+    pub fn kind(self) -> EventKind {
+        EventKind::from_number(field(self.tag, KIND_SHIFT, KIND_BITS))
     }
 
     #[inline]
@@ -94,13 +95,13 @@ impl Slot {
     }
 
     #[inline]
-    pub fn event(self, deadline: u32, windows: &[u64; WINDOWS]) -> Event {
+    pub fn event(self, deadline: u32, windows: &[u64; WINDOWS]) -> RingEvent {
         let kind = self.kind();
-        if matches!(kind, Kind::Unwritten | Kind::Filler) {
-            return Event { kind, address: 0, stack: 0, time: Ticks(0) };
+        if matches!(kind, EventKind::Unwritten | EventKind::Filler) {
+            return RingEvent { kind, address: 0, stack: 0, time: Ticks(0) };
         }
         let window = windows[field(self.tag, WINDOW_SHIFT, WINDOW_BITS) as usize];
         let stack = window | self.rest >> u32::BITS << STACK_SHIFT;
-        Event { kind, address: self.address(), stack, time: self.time(deadline) }
+        RingEvent { kind, address: self.address(), stack, time: self.time(deadline) }
     }
 }

@@ -7,32 +7,32 @@ use crate::chunk::{self, Culling, RingInfo, SnapshotInfo, ThreadId};
 use crate::clock::Ticks;
 use crate::event::{StoredEvent, StoredMark};
 use crate::modules::segments;
-use crate::registry::{Header, Place, Process};
-use crate::ring::Excerpt;
-use crate::schedule::{self, Window};
+use crate::registry::{Place, ProcessMemory, RegistryHeader};
+use crate::ring::RingExcerpt;
+use crate::schedule::{self, TimeWindow};
 use crate::slot::WINDOWS;
 
 /// What was copied from a process, before it is turned into chunks.
 pub struct Snapshot {
-    pub header: Header,
+    pub header: RegistryHeader,
     pub taken: Ticks,
-    pub threads: Vec<Excerpt>,
+    pub threads: Vec<RingExcerpt>,
     pub modules: Vec<u8>,
     pub cullings: Vec<Culling>,
     /// Empty until [`Snapshot::with_schedule`].
-    pub schedule: schedule::Excerpt,
+    pub schedule: schedule::SchedExcerpt,
 }
 
 /// Copies every ring's events at or after `since`. Do this first: busy threads are overwriting them.
 pub fn copy_rings(
-    process: &impl Process,
+    process: &impl ProcessMemory,
     registry: Place,
     since: Ticks,
-) -> Result<Vec<Excerpt>, OutOfMemory> {
+) -> Result<Vec<RingExcerpt>, OutOfMemory> {
     let mut threads = Vec::new();
-    let Some(header) = process.get::<Header>(registry) else { return Ok(threads) };
+    let Some(header) = process.get::<RegistryHeader>(registry) else { return Ok(threads) };
     for place in header.read_rings(process)? {
-        if let Some(excerpt) = Excerpt::read(process, place, 0)? {
+        if let Some(excerpt) = RingExcerpt::read(process, place, 0)? {
             push(&mut threads, excerpt)?;
         }
     }
@@ -44,12 +44,12 @@ pub fn copy_rings(
 impl Snapshot {
     /// Adds what the registry says to copied slots. `None` if the registry cannot be read.
     pub fn around(
-        process: &impl Process,
+        process: &impl ProcessMemory,
         registry: Place,
-        mut threads: Vec<Excerpt>,
+        mut threads: Vec<RingExcerpt>,
     ) -> Result<Option<Snapshot>, OutOfMemory> {
         // Read only now, the header has every stack window that the slots refer to.
-        let Some(header) = process.get::<Header>(registry) else { return Ok(None) };
+        let Some(header) = process.get::<RegistryHeader>(registry) else { return Ok(None) };
         let taken = process.now();
         // A thread that is moving to a ring of another size is listed twice for a moment.
         threads.sort_unstable_by_key(|thread| (thread.serial, u64::MAX - thread.end_index()));
@@ -58,18 +58,18 @@ impl Snapshot {
             thread.name = process.thread_name(thread.tid).unwrap_or(thread.name);
         }
         let (modules, cullings) = (header.read_modules(process)?, header.read_cullings(process)?);
-        let schedule = schedule::Excerpt::default();
+        let schedule = schedule::SchedExcerpt::default();
         Ok(Some(Snapshot { header, taken, threads, modules, cullings, schedule }))
     }
 
     /// Adds the scheduler events of a stretch of time, and the threads' states at its start.
     pub fn with_schedule(
         mut self,
-        process: &impl Process,
-        wanted: Window,
+        process: &impl ProcessMemory,
+        wanted: TimeWindow,
     ) -> Result<Snapshot, OutOfMemory> {
-        let window = Window { to: wanted.to.min(self.taken), ..wanted };
-        self.schedule = schedule::Excerpt::read(process, &self.header, window)?;
+        let window = TimeWindow { to: wanted.to.min(self.taken), ..wanted };
+        self.schedule = schedule::SchedExcerpt::read(process, &self.header, window)?;
         // It starts later only where events are missing, which leaves nothing to go by.
         if self.schedule.windows.first().is_some_and(|first| first.from == wanted.from) {
             self.schedule.look_back(process, &self.header, &self.threads)?;
@@ -96,7 +96,7 @@ impl Snapshot {
         ticks_per_second: u64,
         capture: u64,
     ) -> Result<(), OutOfMemory> {
-        let Header { pid, started, .. } = self.header;
+        let RegistryHeader { pid, started, .. } = self.header;
         let version = chunk::FORMAT_VERSION;
         chunk::write_with(out, chunk::PROCMAPS, |out| self.write_maps(out))?;
         chunk::write(out, chunk::FUNTRACE, &ticks_per_second)?;
@@ -124,7 +124,7 @@ impl Snapshot {
     fn write_thread(
         &self,
         out: &mut Vec<u8>,
-        thread: &Excerpt,
+        thread: &RingExcerpt,
         windows: &[u64; WINDOWS],
     ) -> Result<(), OutOfMemory> {
         let (mut stacks, mut marks) = (Vec::<u64>::new(), Vec::new());
@@ -148,7 +148,7 @@ impl Snapshot {
             // yosefk/funtrace's decoder cannot take an empty `TRACEBUF`.
             out.truncate(start);
         }
-        let Excerpt { serial, first_index, until, .. } = *thread;
+        let RingExcerpt { serial, first_index, until, .. } = *thread;
         chunk::write(out, chunk::RINGINFO, &RingInfo { serial, first_index, until })?;
         chunk::write(out, chunk::STACKPTR, &stacks[..])?;
         chunk::write(out, chunk::RINGMARK, &marks[..])

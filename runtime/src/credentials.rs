@@ -1,7 +1,7 @@
 //! A thread's user and groups. The kernel keeps them for each thread, and glibc changes them only
 //! on the threads that it knows of.
 
-use crate::sys::syscall;
+use funtrace_arch::syscall;
 
 /// A process with more has its helper stopped.
 const MAX_GROUPS: usize = 256;

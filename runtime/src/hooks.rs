@@ -5,8 +5,8 @@ use core::mem::offset_of;
 use core::sync::atomic::AtomicI8;
 use core::sync::atomic::Ordering::Relaxed;
 
-use funtrace_format::event::Kind;
-use funtrace_format::ring::{Header, SLOTS_OFFSET};
+use funtrace_format::event::EventKind;
+use funtrace_format::ring::{RingHeader, SLOTS_OFFSET};
 use funtrace_format::{link, slot};
 
 use crate::{process, startup, sys, thread, transfers};
@@ -26,7 +26,7 @@ pub fn set_mode(mode: Mode) {
 }
 
 /// Logs an event of the runtime's own, on a thread that has a ring.
-pub fn record(kind: Kind, address: u64, stack: u64) {
+pub fn record(kind: EventKind, address: u64, stack: u64) {
     unsafe extern "C" {
         safe fn funtrace_record(address: u64, stack: u64, shifted_kind: u64);
     }
@@ -48,11 +48,11 @@ global_asm!(
     window_numbers = sym process::WIPED_BY_FORK,
     make_room = sym thread::make_room,
     THREAD_SIZE = const size_of::<thread::Local>(),
-    HEAD = const offset_of!(Header, head),
-    LIMIT = const offset_of!(Header, limit),
-    DEADLINE = const offset_of!(Header, deadline),
-    LAP_SCALE = const offset_of!(Header, lap_scale),
-    MASK = const offset_of!(Header, mask),
+    HEAD = const offset_of!(RingHeader, head),
+    LIMIT = const offset_of!(RingHeader, limit),
+    DEADLINE = const offset_of!(RingHeader, deadline),
+    LAP_SCALE = const offset_of!(RingHeader, lap_scale),
+    MASK = const offset_of!(RingHeader, mask),
     SLOTS = const SLOTS_OFFSET,
     LAP_BITS = const slot::LAP_BITS,
     LAPS = const 1 << slot::LAP_BITS,
@@ -63,10 +63,10 @@ global_asm!(
     STACK_SHIFT = const slot::STACK_SHIFT,
     LOG_WINDOW_SIZE = const slot::LOG_WINDOW_SIZE,
     ALL_WINDOWS = const slot::ALL_WINDOWS,
-    ENTER = const Kind::Enter as u8,
-    RETURN = const Kind::Return as u8,
-    ENTER_IN_FRAME = const Kind::EnterInFrame as u8,
-    RETURN_IN_FRAME = const Kind::ReturnInFrame as u8,
+    ENTER = const EventKind::Enter as u8,
+    RETURN = const EventKind::Return as u8,
+    ENTER_IN_FRAME = const EventKind::EnterInFrame as u8,
+    RETURN_IN_FRAME = const EventKind::ReturnInFrame as u8,
     // runtime.s
     construct = sym startup::construct,
     destruct = sym startup::destruct,

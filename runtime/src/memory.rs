@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::null_mut;
 
-use funtrace_format::PAGE;
+use funtrace_arch::PAGE_SIZE;
 use funtrace_format::registry::Place;
 use rustix::fd::OwnedFd;
 use rustix::fs::MemfdFlags;
@@ -47,7 +47,7 @@ unsafe impl GlobalAlloc for Pages {
     }
 
     unsafe fn realloc(&self, start: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        if size.div_ceil(PAGE) == layout.size().div_ceil(PAGE) {
+        if size.div_ceil(PAGE_SIZE) == layout.size().div_ceil(PAGE_SIZE) {
             return start;
         }
         // SAFETY: `alloc` mapped it, and the caller gives up the old address.
@@ -84,7 +84,8 @@ impl Store {
         let memfd = rustix::fs::memfd_create(c"funtrace", MemfdFlags::CLOEXEC)?;
         rustix::fs::ftruncate(&memfd, memfd_size)?;
         // SAFETY: a new mapping at an address of the kernel's choice.
-        let page = unsafe { mm::mmap(null_mut(), PAGE, READ_WRITE, MapFlags::SHARED, &memfd, 0) }?;
+        let page =
+            unsafe { mm::mmap(null_mut(), PAGE_SIZE, READ_WRITE, MapFlags::SHARED, &memfd, 0) }?;
         Ok((Store { frontier: Place { address: page as u64, offset: 0 }, memfd_size }, memfd))
     }
 
@@ -97,10 +98,10 @@ impl Store {
         if self.is_shared() {
             return self.extend(size);
         }
-        let guard = map_private(PAGE + size)?;
+        let guard = map_private(PAGE_SIZE + size)?;
         // SAFETY: nothing uses the page; it only keeps the kernel from merging with a neighbour.
-        unsafe { mm::mprotect(guard.cast(), PAGE, MprotectFlags::empty()) }?;
-        Ok(Place { address: (guard as usize + PAGE) as u64, offset: 0 })
+        unsafe { mm::mprotect(guard.cast(), PAGE_SIZE, MprotectFlags::empty()) }?;
+        Ok(Place { address: (guard as usize + PAGE_SIZE) as u64, offset: 0 })
     }
 
     pub fn allocate_ring(&mut self, size: usize) -> Result<Place> {
@@ -114,13 +115,14 @@ impl Store {
     }
 
     fn extend(&mut self, size: usize) -> Result<Place> {
-        let (old, size) = (self.frontier, size.next_multiple_of(PAGE));
-        if old.offset + (size + PAGE) as u64 > self.memfd_size {
+        let (old, size) = (self.frontier, size.next_multiple_of(PAGE_SIZE));
+        if old.offset + (size + PAGE_SIZE) as u64 > self.memfd_size {
             return Err(Errno::FBIG);
         }
         // SAFETY: the frontier page is ours and holds nothing.
-        let start =
-            unsafe { mm::mremap(old.address as _, PAGE, size + PAGE, MremapFlags::MAYMOVE) }?;
+        let start = unsafe {
+            mm::mremap(old.address as _, PAGE_SIZE, size + PAGE_SIZE, MremapFlags::MAYMOVE)
+        }?;
         let place = Place { address: start as u64, offset: old.offset };
         self.frontier = place.plus(size);
         Ok(place)

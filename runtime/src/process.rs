@@ -6,12 +6,13 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicU64};
 
 use alloc::vec::Vec;
+use funtrace_arch::PAGE_SIZE;
 use funtrace_format::buffer::Append;
 use funtrace_format::chunk::ThreadName;
 use funtrace_format::clock::Ticks;
-use funtrace_format::registry::{self, Header, Place, Registry};
+use funtrace_format::modules;
+use funtrace_format::registry::{self, Place, Registry, RegistryHeader};
 use funtrace_format::slot::{ALL_WINDOWS, LOG_WINDOW_SIZE, WINDOWS};
-use funtrace_format::{PAGE, modules};
 use rustix::io::Result;
 use rustix::mm::Advice;
 use rustix_futex_sync::Mutex;
@@ -141,12 +142,15 @@ impl Process {
         unsafe {
             let own = (&raw mut (*self.registry).cullings).cast();
             cullings.as_ptr().copy_to(own, cullings.len());
-            memory::unmap(parent.registry.cast(), size_of::<Registry>().next_multiple_of(PAGE));
+            memory::unmap(
+                parent.registry.cast(),
+                size_of::<Registry>().next_multiple_of(PAGE_SIZE),
+            );
         }
         self.header().culling_count.store(cullings.len() as u64, Release);
     }
 
-    pub fn header(self) -> &'static Header {
+    pub fn header(self) -> &'static RegistryHeader {
         // SAFETY: a published registry stays, and only its atomics change.
         unsafe { &(*self.registry).header }
     }
@@ -198,7 +202,7 @@ impl Process {
     }
 }
 
-fn describe(header: &mut Header, runtime: &Runtime, place: Place) {
+fn describe(header: &mut RegistryHeader, runtime: &Runtime, place: Place) {
     header.version = registry::LAYOUT_VERSION;
     header.place = place;
     header.pid = sys::pid();
@@ -216,7 +220,7 @@ fn describe(header: &mut Header, runtime: &Runtime, place: Place) {
 /// This process, for reading its registry, and its rings while the collector is locked.
 pub struct Inside;
 
-impl registry::Process for Inside {
+impl registry::ProcessMemory for Inside {
     fn read(&self, place: Place, into: &mut [u8]) -> Option<()> {
         // Word by word, since the words are being written and their order matters.
         let (words, rest) = into.as_chunks_mut::<8>();
@@ -245,7 +249,7 @@ impl registry::Process for Inside {
 /// This process, for reading memory that another thread may be unmapping.
 struct Wary;
 
-impl registry::Process for Wary {
+impl registry::ProcessMemory for Wary {
     fn read(&self, place: Place, into: &mut [u8]) -> Option<()> {
         sys::read_own_memory(place.address, into)
     }

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use funtrace_format::chunk::ThreadName;
 use funtrace_format::registry::Place;
-use funtrace_format::ring::{Header, LOG_SLOT_SIZE, SLOTS_OFFSET};
+use funtrace_format::ring::{LOG_SLOT_SIZE, RingHeader, SLOTS_OFFSET};
 use funtrace_format::slot::{DEADLINE_STEP, LAP_BITS, Slot};
 use funtrace_format::supervisor::follow_limit;
 
@@ -14,12 +14,12 @@ use crate::{clock, sys};
 
 /// A ring stays mapped while it is its thread's own, or while it is listed and the collector locked.
 #[derive(Clone, Copy)]
-pub struct Ring(NonNull<Header>);
+pub struct Ring(NonNull<RingHeader>);
 
 impl Deref for Ring {
-    type Target = Header;
+    type Target = RingHeader;
 
-    fn deref(&self) -> &Header {
+    fn deref(&self) -> &RingHeader {
         // SAFETY: see the type.
         unsafe { self.0.as_ref() }
     }
@@ -37,7 +37,7 @@ impl Ring {
     /// # Safety
     /// `address` must be 0 or that of a ring, as the type describes.
     pub unsafe fn at(address: u64) -> Option<Ring> {
-        NonNull::new(address as *mut Header).map(Ring)
+        NonNull::new(address as *mut RingHeader).map(Ring)
     }
 
     /// Sets up the calling thread's ring, with the newest events of its `old` one.
@@ -46,7 +46,7 @@ impl Ring {
     /// `place` must be new, zeroed memory of [`Ring::mapped_size`].
     pub unsafe fn new(place: Place, log_buf_size: u32, serial: u64, old: Option<Ring>) -> Ring {
         // SAFETY: as the caller promises.
-        let header = unsafe { &mut *(place.address as *mut Header) };
+        let header = unsafe { &mut *(place.address as *mut RingHeader) };
         header.log_slots = log_buf_size - LOG_SLOT_SIZE;
         header.lap_scale = 1 << (u64::BITS - LAP_BITS - header.log_slots);
         header.mask = header.capacity() - 1;

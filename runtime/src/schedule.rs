@@ -8,8 +8,8 @@ use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 use core::time::Duration;
 
 use funtrace_format::clock::Ticks;
-use funtrace_format::registry::{Header, Place};
-use funtrace_format::schedule::{Event, Log, Window};
+use funtrace_format::registry::{Place, RegistryHeader};
+use funtrace_format::schedule::{SchedEvent, SchedLog, TimeWindow};
 use funtrace_format::settings::Sched;
 use funtrace_sched::{Scope, Source};
 use rustix::io::{Errno, Result};
@@ -88,12 +88,12 @@ impl Helper {
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Gives a new registry its ring, which takes no memory until it is written.
-pub fn make_ring(header: &mut Header, runtime: &Runtime, store: &mut Store) {
+pub fn make_ring(header: &mut RegistryHeader, runtime: &Runtime, store: &mut Store) {
     let settings = &runtime.settings;
     if settings.sched == Sched::Off || settings.sched_events == 0 || settings.log_buf_size == 0 {
         return;
     }
-    match store.allocate_ring(settings.sched_events as usize * size_of::<Event>()) {
+    match store.allocate_ring(settings.sched_events as usize * size_of::<SchedEvent>()) {
         Ok(place) => {
             (header.schedule.events, header.schedule.capacity) = (place, settings.sched_events)
         }
@@ -190,17 +190,22 @@ fn open(process: Process) -> Result<Source> {
 }
 
 /// Drains and answers requests. The last one is left for the caller to answer.
-fn serve(header: &Header, mut source: Source) {
+fn serve(header: &RegistryHeader, mut source: Source) {
     let mut events = Vec::new();
     if let stopped @ Ticks(1..) = header.schedule.until() {
         let now = clock::now();
-        Log::append(header, &[Event::loss(stopped, now)], Window { from: now, to: now }, store);
+        SchedLog::append(
+            header,
+            &[SchedEvent::loss(stopped, now)],
+            TimeWindow { from: now, to: now },
+            store,
+        );
     }
     let mut idle = Duration::ZERO;
     loop {
         let request = HELPER.request.load(Acquire);
         let window = source.drain(&mut events);
-        Log::append(header, &events, window, store);
+        SchedLog::append(header, &events, window, store);
         if request == Request::Stop as u32
             || request == Request::CopyCredentials as u32 && !HELPER.credentials.lock().adopt()
         {

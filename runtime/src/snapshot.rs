@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use funtrace_format::buffer::OutOfMemory;
 use funtrace_format::clock::Ticks;
-use funtrace_format::schedule::Window;
+use funtrace_format::schedule::TimeWindow;
 use funtrace_format::snapshot::{Snapshot, copy_rings};
 
 use crate::process::{Inside, Process, WIPED_BY_FORK};
@@ -31,7 +31,7 @@ fn encode(process: Process, since: Ticks) -> Result<Vec<u8>, OutOfMemory> {
     schedule::drain(process);
     let mut bytes = Vec::new();
     if let Some(snapshot) = Snapshot::around(&Inside, registry, threads)? {
-        let snapshot = snapshot.with_schedule(&Inside, Window::since(since))?;
+        let snapshot = snapshot.with_schedule(&Inside, TimeWindow::since(since))?;
         let rate = process.runtime.clock.rate();
         process.header().ticks_per_second.store(rate, Relaxed);
         snapshot.write(&mut bytes, rate, snapshot.taken.0)?;

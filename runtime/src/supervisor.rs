@@ -4,7 +4,7 @@ use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::time::Duration;
 
-use funtrace_format::registry::{Header, Place};
+use funtrace_format::registry::{Place, RegistryHeader};
 use funtrace_format::supervisor::{self as protocol, Greeting, Secret};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::{Errno, IoSlice, Result};
@@ -109,7 +109,7 @@ pub struct Shared<'a> {
 }
 
 impl Shared<'_> {
-    pub fn hand_over(self, header: &Header) -> Store {
+    pub fn hand_over(self, header: &RegistryHeader) -> Store {
         header.followed.store(self.supervisor.follows.into(), Relaxed);
         if self
             .supervisor

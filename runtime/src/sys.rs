@@ -1,9 +1,9 @@
 //! The system calls that `rustix` leaves out, or makes only with an allocation that could abort.
 
 use alloc::vec::Vec;
-use core::arch::asm;
-use core::ffi::{CStr, c_long};
+use core::ffi::CStr;
 
+use funtrace_arch::syscall;
 use funtrace_format::chunk::ThreadName;
 use funtrace_format::clock::NANOS_PER_SECOND;
 use rustix::fd::{AsFd, BorrowedFd};
@@ -12,23 +12,6 @@ use rustix::io::{Errno, Result};
 use rustix::thread::Timespec;
 
 use crate::memory;
-
-/// # Safety
-/// The arguments must be what this system call expects.
-pub unsafe fn syscall<const N: usize>(number: c_long, given: [usize; N]) -> Result<usize> {
-    let arg = |index: usize| given.get(index).copied().unwrap_or(0);
-    let result: isize;
-    // SAFETY: the kernel's calling convention; the caller vouches for the rest.
-    unsafe {
-        asm!(
-            "syscall", inlateout("rax") number as isize => result,
-            in("rdi") arg(0), in("rsi") arg(1), in("rdx") arg(2),
-            in("r10") arg(3), in("r8") arg(4), in("r9") arg(5),
-            lateout("rcx") _, lateout("r11") _, options(nostack),
-        );
-    }
-    usize::try_from(result).map_err(|_| Errno::from_raw_os_error(-result as i32))
-}
 
 pub fn pid() -> u64 {
     rustix::process::getpid().as_raw_pid() as u64
@@ -85,8 +68,8 @@ pub fn read_file(path: &CStr) -> Result<Vec<u8>> {
     let mut text = Vec::new();
     loop {
         let length = text.len();
-        text.try_reserve(funtrace_format::PAGE).map_err(|_| Errno::NOMEM)?;
-        text.resize(length + funtrace_format::PAGE, 0);
+        text.try_reserve(funtrace_arch::PAGE_SIZE).map_err(|_| Errno::NOMEM)?;
+        text.resize(length + funtrace_arch::PAGE_SIZE, 0);
         let count = rustix::io::read(&file, &mut text[length..])?;
         text.truncate(length + count);
         if count == 0 {

@@ -6,7 +6,7 @@ use core::cell::Cell;
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::Relaxed;
 
-use funtrace_format::event::Kind;
+use funtrace_format::event::EventKind;
 use funtrace_format::settings::LOG_BUF_SIZES;
 
 use crate::process::Process;
@@ -166,7 +166,7 @@ pub extern "C" fn on_unwound(_version: c_int, actions: c_int) -> c_int {
 
 fn record_exit() {
     let on_this_stack = 0u64;
-    hooks::record(Kind::ThreadExit, 0, &raw const on_this_stack as u64);
+    hooks::record(EventKind::ThreadExit, 0, &raw const on_this_stack as u64);
 }
 
 /// A pthread key whose destructor sees every thread end, however it was made.

@@ -6,7 +6,7 @@ use core::mem::transmute;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use funtrace_format::event::Kind;
+use funtrace_format::event::EventKind;
 
 use crate::hooks::record;
 use crate::observers::Call;
@@ -16,21 +16,21 @@ unsafe extern "C" {
     fn funtrace_fiber_end();
 }
 
-fn record_transfer(from_stack: u64, kind: Kind, address: u64, stack: u64) {
-    record(Kind::Departure, 0, from_stack);
+fn record_transfer(from_stack: u64, kind: EventKind, address: u64, stack: u64) {
+    record(EventKind::Departure, 0, from_stack);
     record(kind, address, stack);
 }
 
 /// Shows a throw or the like as a short call. Its real return, if it has one, is not seen.
 #[unsafe(no_mangle)]
 extern "C" fn funtrace_own_on_exception_call(call: &mut Call) {
-    record(Kind::Enter, call.real as u64, call.entry_stack());
-    record(Kind::Return, call.real as u64, call.entry_stack());
+    record(EventKind::Enter, call.real as u64, call.entry_stack());
+    record(EventKind::Return, call.real as u64, call.entry_stack());
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn funtrace_own_on_begin_catch(call: &mut Call) {
-    record(Kind::Catch, call.return_address, call.caller_stack());
+    record(EventKind::Catch, call.return_address, call.caller_stack());
     funtrace_own_on_exception_call(call);
 }
 
@@ -40,7 +40,7 @@ extern "C" fn funtrace_own_on_personality(call: &mut Call) {
     if call.make() == URC_INSTALL_CONTEXT && call.helper != 0 {
         // SAFETY: that is the function's type. For the frame being entered, it gives its stack pointer.
         let get_cfa: extern "C" fn(usize) -> u64 = unsafe { transmute(call.helper) };
-        record_transfer(call.caller_stack(), Kind::Unwind, 0, get_cfa(call.arguments[4]));
+        record_transfer(call.caller_stack(), EventKind::Unwind, 0, get_cfa(call.arguments[4]));
     }
 }
 
@@ -81,7 +81,7 @@ impl Scrambled {
 extern "C" fn funtrace_own_on_longjmp(call: &mut Call) {
     // SAFETY: the argument is a `jmp_buf`.
     let target = unsafe { &*(call.arguments[0] as *const JumpBuffer) };
-    record_transfer(call.caller_stack(), Kind::Jump, target.address.get(), target.stack.get());
+    record_transfer(call.caller_stack(), EventKind::Jump, target.address.get(), target.stack.get());
 }
 
 /// glibc's `__pthread_unwind_buf_t`.
@@ -107,7 +107,7 @@ extern "C" fn funtrace_own_on_register_cancel(call: &mut Call) {
 }
 
 pub extern "C" fn on_cleanup_landing(address: u64, stack: u64) {
-    record_transfer(stack, Kind::Unwind, address, stack);
+    record_transfer(stack, EventKind::Unwind, address, stack);
 }
 
 /// glibc's code that a fiber's function returns to, and that resumes its `uc_link`.
@@ -118,11 +118,11 @@ fn record_switch(from_stack: u64, context: usize) {
     let Some(context) = (unsafe { (context as *const libc::ucontext_t).as_ref() }) else { return };
     let register = |number: c_int| context.uc_mcontext.gregs[number as usize] as u64;
     let (stack, link) = (register(libc::REG_RSP), register(libc::REG_RBX));
-    record_transfer(from_stack, Kind::Switch, register(libc::REG_RIP), stack);
+    record_transfer(from_stack, EventKind::Switch, register(libc::REG_RIP), stack);
 
     // `makecontext` leaves a return address at the stack pointer, and `uc_link` at the stack's end.
     let end = (context.uc_stack.ss_sp as u64).wrapping_add(context.uc_stack.ss_size as u64);
-    if Kind::starts_fiber(stack) && stack < link && link < end && end - stack < 256 {
+    if EventKind::starts_fiber(stack) && stack < link && link < end && end - stack < 256 {
         let detour = funtrace_fiber_end as *const () as u64;
         // SAFETY: both words are on the stack that is about to be used.
         unsafe {

@@ -3,8 +3,8 @@
 use core::ops::Range;
 use core::slice;
 
-use funtrace_format::PAGE;
-use funtrace_format::xray::{self, Patch, Place, Sled};
+use funtrace_arch::PAGE_SIZE;
+use funtrace_arch::xray::{self, Patch, Sled, SledKind};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Result;
 use rustix::mm::{MprotectFlags, mprotect};
@@ -24,11 +24,11 @@ unsafe extern "C" fn funtrace_own_patch_sleds(start: u64, end: u64, on_entry: u6
     let map = unsafe { slice::from_raw_parts(start as *const u8, (end - start) as usize) };
     each_code_segment(start, |code| {
         let sleds = xray::sleds(map, start).filter(|sled| code.contains(&sled.address));
-        let patches = sleds.filter_map(|sled @ Sled { address, place, .. }| {
+        let patches = sleds.filter_map(|sled @ Sled { address, kind, .. }| {
             let length = xray::CODE_BYTES.min((code.end - address) as usize);
             // SAFETY: that much lies in the segment.
             let old = unsafe { slice::from_raw_parts(address as *const u8, length) };
-            let hook = if place == Place::Entry { on_entry } else { on_return };
+            let hook = if kind == SledKind::Entry { on_entry } else { on_return };
             Some((address, sled.patch(old, hook)?))
         });
         let written = write_in_place(&code, patches.clone());
@@ -55,7 +55,7 @@ fn each_code_segment(address: u64, mut visit: impl FnMut(Range<u64>)) {
 }
 
 fn write_in_place(code: &Range<u64>, patches: impl Iterator<Item = (u64, Patch)>) -> Result<()> {
-    let start = code.start as usize / PAGE * PAGE;
+    let start = code.start as usize / PAGE_SIZE * PAGE_SIZE;
     let (length, runnable) = (code.end as usize - start, MprotectFlags::READ | MprotectFlags::EXEC);
     // SAFETY: the code stays runnable throughout, and each patch was made for its address.
     unsafe {

@@ -6,7 +6,7 @@ use core::ffi::CStr;
 
 use funtrace_format::buffer::{Append, OutOfMemory, push, zeroed};
 use funtrace_format::clock::Ticks;
-use funtrace_format::schedule::{CLONE_THREAD, Event, Kind, Task, Window};
+use funtrace_format::schedule::{CLONE_THREAD, SchedEvent, SchedKind, Task, TimeWindow};
 use rustix::fd::OwnedFd;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::{Errno, Result};
@@ -81,7 +81,7 @@ pub struct Ftrace {
 impl Ftrace {
     pub fn open(scope: Scope) -> Result<Ftrace> {
         let instance = Instance::create()?;
-        instance.set(c"trace_clock", b"x86-tsc")?;
+        instance.set(c"trace_clock", funtrace_arch::FTRACE_CLOCK.as_bytes())?;
         // An instance starts with the machine's options, and these would change the text.
         let plain = "noraw nohex nobin noblock noverbose nofields nolatency-format nostacktrace \
                      nouserstacktrace context-info irq-info record-cmd overwrite";
@@ -108,8 +108,8 @@ impl Ftrace {
     /// Reads until the events are past the window, so that a busy program cannot keep us here.
     pub fn drain(
         &mut self,
-        window: Window,
-        events: &mut Vec<Event>,
+        window: TimeWindow,
+        events: &mut Vec<SchedEvent>,
     ) -> core::result::Result<(), OutOfMemory> {
         // The time of the last event read, and whether a notice of lost events has come since.
         let (mut latest, mut has_lost) = (Ticks(0), false);
@@ -120,13 +120,13 @@ impl Ftrace {
             let text = &mut self.text[..self.filled];
             let whole = text.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
             for line in text[..whole].split_mut(|&byte| byte == b'\n').map(as_text) {
-                let Some(event) = Event::parse(line) else {
+                let Some(event) = SchedEvent::parse(line) else {
                     has_lost |= line.starts_with("CPU:") && line.contains("LOST");
                     continue;
                 };
                 if core::mem::take(&mut has_lost) {
                     // Other CPUs' events have been read from the same time, which began before us.
-                    push(events, Event::loss(window.from.min(event.time), event.time))?;
+                    push(events, SchedEvent::loss(window.from.min(event.time), event.time))?;
                 }
                 latest = event.time;
                 self.threads.identify(event)?.map_or(Ok(()), |event| push(events, event))?;
@@ -135,7 +135,7 @@ impl Ftrace {
             self.filled -= whole;
         }
         if has_lost {
-            push(events, Event::loss(window.from, window.to))?;
+            push(events, SchedEvent::loss(window.from, window.to))?;
         }
         Ok(())
     }
@@ -163,15 +163,18 @@ impl Threads {
     }
 
     /// Fills in the pids. `None` if the event is about none of the watched threads.
-    fn identify(&mut self, mut event: Event) -> core::result::Result<Option<Event>, OutOfMemory> {
+    fn identify(
+        &mut self,
+        mut event: SchedEvent,
+    ) -> core::result::Result<Option<SchedEvent>, OutOfMemory> {
         for task in [&mut event.task, &mut event.other] {
             task.pid = self.position(task.tid).map_or(0, |at| self.pids[at].1);
             if Some(task.tid) == self.reader {
                 *task = Task::NOBODY;
             }
         }
-        if event.kind == Kind::SPAWN {
-            let Event { task: parent, other: child, detail: flags, .. } = &mut event;
+        if event.kind == SchedKind::SPAWN {
+            let SchedEvent { task: parent, other: child, detail: flags, .. } = &mut event;
             child.pid = if *flags & CLONE_THREAD == 0 { child.tid } else { parent.pid };
             self.pids.try_reserve(1)?;
             match self.position(child.tid) {

@@ -15,7 +15,7 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use funtrace_format::clock::ClockPair;
-use funtrace_format::schedule::{Event, Window};
+use funtrace_format::schedule::{SchedEvent, TimeWindow};
 use funtrace_format::settings::Sched;
 use rustix::io::{Errno, Result};
 
@@ -68,9 +68,9 @@ impl Source {
     }
 
     /// Replaces `events` with the new ones, oldest first. Returns the time that they cover.
-    pub fn drain(&mut self, events: &mut Vec<Event>) -> Window {
+    pub fn drain(&mut self, events: &mut Vec<SchedEvent>) -> TimeWindow {
         let now = (self.clock)();
-        let window = Window { from: self.drained.ticks, to: now.ticks };
+        let window = TimeWindow { from: self.drained.ticks, to: now.ticks };
         self.drained = now;
         events.clear();
         let drained = match &mut self.backend {
@@ -79,7 +79,7 @@ impl Source {
         };
         if drained.is_err() {
             events.clear();
-            let _ = funtrace_format::buffer::push(events, Event::loss(window.from, window.to));
+            let _ = funtrace_format::buffer::push(events, SchedEvent::loss(window.from, window.to));
         }
         self.period = match events.len() {
             0 => (self.period * 2).clamp(USUAL_PERIOD, IDLE_PERIOD),

@@ -3,12 +3,12 @@
 
 use alloc::vec::Vec;
 
-use funtrace_format::PAGE;
+use funtrace_arch::PAGE_SIZE;
 use funtrace_format::buffer::{OutOfMemory, push, until_nul};
 use funtrace_format::chunk::thread_name;
 use funtrace_format::clock::{ClockPair, Ticks};
 use funtrace_format::schedule::{
-    ASLEEP, CLONE_THREAD, EXITED, Event, Kind, PREEMPTED, Task, Window,
+    ASLEEP, CLONE_THREAD, EXITED, PREEMPTED, SchedEvent, SchedKind, Task, TimeWindow,
 };
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::io::{Errno, Result};
@@ -85,7 +85,7 @@ impl Perf {
                 // Linux before 5.13, where child processes inherit the events too.
                 Err(Errno::INVAL) if flags & INHERIT_THREAD != 0 => flags &= !INHERIT_THREAD,
                 // The limit on locked memory.
-                Err(Errno::PERM) if size > PAGE => size /= 2,
+                Err(Errno::PERM) if size > PAGE_SIZE => size /= 2,
                 Ok(()) if perf.buffers.is_empty() => return Err(Errno::SRCH),
                 outcome => return outcome.map(|()| perf),
             }
@@ -115,9 +115,9 @@ impl Perf {
 
     pub fn drain(
         &mut self,
-        window: Window,
+        window: TimeWindow,
         now: ClockPair,
-        events: &mut Vec<Event>,
+        events: &mut Vec<SchedEvent>,
     ) -> core::result::Result<(), OutOfMemory> {
         let ticks_per_nano = now.ticks_per_second_since(self.opened) as f64 / 1e9;
         let to_ticks = |nanos: u64| {
@@ -129,10 +129,10 @@ impl Perf {
             let is_whole = buffer.read(|record| {
                 let Some((event, nanos)) = decode(record) else { return Ok(()) };
                 oldest = to_ticks(nanos);
-                push(events, Event { time: oldest, cpu: *cpu, ..event })
+                push(events, SchedEvent { time: oldest, cpu: *cpu, ..event })
             })?;
             if !is_whole {
-                push(events, Event::loss(window.from, oldest))?;
+                push(events, SchedEvent::loss(window.from, oldest))?;
             }
         }
         // At one time, a departure comes before an arrival.
@@ -142,12 +142,17 @@ impl Perf {
 }
 
 /// The event in a record, and its time in nanoseconds.
-fn decode(record: [u64; RECORD_WORDS]) -> Option<(Event, u64)> {
+fn decode(record: [u64; RECORD_WORDS]) -> Option<(SchedEvent, u64)> {
     let (kind, misc) = (record[0] as u32, (record[0] >> 32) as u16);
     let halves = |word: u64| [word as u32, (word >> 32) as u32];
     let named = |pid, tid| Task { pid, tid, ..Task::NOBODY };
-    let switch =
-        |task, detail, other| Event { kind: Kind::SWITCH, task, detail, other, ..Event::default() };
+    let switch = |task, detail, other| SchedEvent {
+        kind: SchedKind::SWITCH,
+        task,
+        detail,
+        other,
+        ..SchedEvent::default()
+    };
     if kind == RECORD_SWITCH {
         let [pid, tid] = halves(record[1]);
         let state = if misc & MISC_PREEMPTED == 0 { ASLEEP } else { PREEMPTED };
@@ -162,13 +167,16 @@ fn decode(record: [u64; RECORD_WORDS]) -> Option<(Event, u64)> {
         let [pid, tid] = halves(record[1]);
         let renamed = Task { pid, tid, name: thread_name(until_nul(record[2..4].as_bytes())) };
         let time = record.get((record[0] >> 48) as usize / 8 - 1)?;
-        return Some((Event { kind: Kind::RENAME, ..switch(renamed, 0, renamed) }, *time));
+        return Some((
+            SchedEvent { kind: SchedKind::RENAME, ..switch(renamed, 0, renamed) },
+            *time,
+        ));
     }
     let ([pid, parent_pid], [tid, parent_tid]) = (halves(record[1]), halves(record[2]));
     let event = match kind {
         RECORD_EXIT => switch(named(pid, tid), EXITED, Task::NOBODY),
-        RECORD_FORK if pid == parent_pid => Event {
-            kind: Kind::SPAWN,
+        RECORD_FORK if pid == parent_pid => SchedEvent {
+            kind: SchedKind::SPAWN,
             ..switch(named(pid, parent_tid), CLONE_THREAD, named(pid, tid))
         },
         _ => return None,

@@ -5,7 +5,7 @@ use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::sync::atomic::{AtomicU64, fence};
 
-use funtrace_format::PAGE;
+use funtrace_arch::PAGE_SIZE;
 use rustix::fd::OwnedFd;
 use rustix::io::Result;
 use rustix::mm::{self, MapFlags, ProtFlags};
@@ -30,7 +30,7 @@ impl Buffer {
     pub fn map(event: OwnedFd, size: usize) -> Result<Buffer> {
         // SAFETY: a new mapping at an address of the kernel's choice.
         let start = unsafe {
-            mm::mmap(null_mut(), PAGE + size, ProtFlags::READ, MapFlags::SHARED, &event, 0)
+            mm::mmap(null_mut(), PAGE_SIZE + size, ProtFlags::READ, MapFlags::SHARED, &event, 0)
         }?;
         Ok(Buffer { event, start: start as usize, size, seen: 0 })
     }
@@ -51,7 +51,7 @@ impl Buffer {
         let end = core::mem::replace(&mut self.seen, position);
         while position != end {
             let record: [u64; RECORD_WORDS] = core::array::from_fn(|index| {
-                self.load(PAGE + (position as usize).wrapping_add(8 * index) % self.size)
+                self.load(PAGE_SIZE + (position as usize).wrapping_add(8 * index) % self.size)
             });
             // The kernel may be writing records that the head does not show yet.
             let behind = position.wrapping_sub(self.load(HEAD_OFFSET));
@@ -69,6 +69,6 @@ impl Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         // SAFETY: the mapping is ours.
-        let _ = unsafe { mm::munmap(self.start as _, PAGE + self.size) };
+        let _ = unsafe { mm::munmap(self.start as _, PAGE_SIZE + self.size) };
     }
 }

@@ -1,11 +1,11 @@
 //! The system calls that `rustix` leaves out, or makes only with an allocation that could abort.
 
 use alloc::vec::Vec;
-use core::arch::asm;
-use core::ffi::{CStr, c_long};
+use core::ffi::CStr;
 use core::fmt;
 use core::mem::MaybeUninit;
 
+use funtrace_arch::syscall;
 use funtrace_format::buffer::{Append, push};
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use rustix::fs::{Mode, OFlags, RawDir};
@@ -13,24 +13,9 @@ use rustix::io::{Errno, Result};
 
 use crate::Scope;
 
-/// # Safety
-/// The arguments must be what this system call expects.
-unsafe fn syscall(number: c_long, [a, b, c, d, e]: [usize; 5]) -> Result<usize> {
-    let result: isize;
-    // SAFETY: the kernel's calling convention; the caller vouches for the rest.
-    unsafe {
-        asm!(
-            "syscall", inlateout("rax") number as isize => result,
-            in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d, in("r8") e,
-            lateout("rcx") _, lateout("r11") _, options(nostack),
-        );
-    }
-    usize::try_from(result).map_err(|_| Errno::from_raw_os_error(-result as i32))
-}
-
 pub fn has_seccomp_filter() -> bool {
     // SAFETY: no pointers.
-    let mode = unsafe { syscall(libc::SYS_prctl, [libc::PR_GET_SECCOMP as usize, 0, 0, 0, 0]) };
+    let mode = unsafe { syscall(libc::SYS_prctl, [libc::PR_GET_SECCOMP as usize]) };
     mode.is_ok_and(|mode| mode != 0)
 }
 
@@ -50,7 +35,7 @@ pub fn perf_event_open(
         let event = OwnedFd::from_raw_fd(syscall(libc::SYS_perf_event_open, arguments)? as i32);
         if let Some(output) = output {
             let [event, output] = [event.as_raw_fd(), output.as_raw_fd()].map(|fd| fd as usize);
-            syscall(libc::SYS_ioctl, [event, SET_OUTPUT, output, 0, 0])?;
+            syscall(libc::SYS_ioctl, [event, SET_OUTPUT, output])?;
         }
         Ok(event)
     }

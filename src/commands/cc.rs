@@ -8,11 +8,11 @@ use std::process::{Command, ExitCode};
 
 use anyhow::Context;
 
-use crate::cull::BuildFilter;
 use crate::say;
-use crate::supervisor::exit_code;
-use crate::toolchain::files::Prefix;
-use crate::toolchain::{
+use funtrace_record::cull::BuildFilter;
+use funtrace_record::supervisor::exit_code;
+use funtrace_toolchain::files::Prefix;
+use funtrace_toolchain::{
     Build, Compiler, Invocation, Link, LinkFlags, Mode, Product, Stage, response,
 };
 

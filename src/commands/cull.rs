@@ -12,9 +12,10 @@ use funtrace_analysis::text::{escape, units};
 use funtrace_decoder::symbols::Search;
 use funtrace_decoder::{Recording, Selection};
 
-use crate::code::Modules;
-use crate::cull::{Choices, Evidence, Patcher, Pattern, Session, cull_file};
-use crate::{process, say};
+use crate::say;
+use funtrace_record::code::Modules;
+use funtrace_record::cull::{Choices, Evidence, Patcher, Pattern, Session, cull_file};
+use funtrace_record::process;
 
 /// How long a process is watched if it does not settle, as an idle one cannot.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -105,7 +106,7 @@ impl Args {
         let culled = units::counted(session.culled as u64, "function");
         say(format_args!(
             "culled {culled} in process {pid}{}",
-            crate::cull::overhead_remark(session.overhead)
+            funtrace_record::cull::overhead_remark(session.overhead)
         ));
         Ok(())
     }
@@ -153,7 +154,7 @@ impl Args {
         }
         self.choices.warn_of_unmatched(&culled.matched_drops);
         let output = if self.in_place { &original } else { &output };
-        crate::files::replace(output, &culled.bytes, fs::metadata(&original)?.permissions())?;
+        funtrace_files::replace(output, &culled.bytes, fs::metadata(&original)?.permissions())?;
         say(format_args!(
             "wrote {} with {} culled",
             output.display(),

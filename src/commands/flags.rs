@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use super::cc::Choices;
-use crate::toolchain::{Input, Invocation, Language, LinkFlags, Mode, Product, Stage};
+use funtrace_toolchain::{Input, Invocation, Language, LinkFlags, Mode, Product, Stage};
 
 /// Print the flags that `funtrace cc` adds
 #[derive(clap::Args)]

@@ -7,8 +7,8 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 
 use crate::say;
-use crate::toolchain::files::Prefix;
-use crate::toolchain::package;
+use funtrace_toolchain::files::Prefix;
+use funtrace_toolchain::package;
 
 /// Write the header, the libraries, and pkg-config and CMake files
 ///

@@ -9,11 +9,11 @@ use std::sync::Arc;
 use anyhow::ensure;
 use funtrace_format::settings::{LOG_BUF_SIZE, LOG_BUF_SIZES};
 
-use crate::code::Modules;
-use crate::cull::Choices;
 use crate::say;
-use crate::supervisor::slowest::{Slowest, Target};
-use crate::supervisor::{self, Culling, EveryEvent, Keep, Keeper, LastMoments, Outcome};
+use funtrace_record::code::Modules;
+use funtrace_record::cull::Choices;
+use funtrace_record::supervisor::slowest::{Slowest, Target};
+use funtrace_record::supervisor::{self, Culling, EveryEvent, Keep, Keeper, LastMoments, Outcome};
 
 /// Run a program and keep its trace, however it ends
 #[derive(clap::Args)]

@@ -15,7 +15,7 @@ use rustix::fs::{Access, access};
 
 use super::profiles::{self, Symbols};
 use crate::say;
-use crate::supervisor::{Child, exit_code};
+use funtrace_record::supervisor::{Child, exit_code};
 
 const HARDWARE_EVENTS: [&str; 5] =
     ["cycles", "branches", "branch-misses", "cache-references", "cache-misses"];

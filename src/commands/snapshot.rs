@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 
-use crate::process::{self, CoreFile, Live};
 use crate::say;
-use crate::trace_file::{TraceFile, output_path};
+use funtrace_record::process::{self, CoreFile, Live};
+use funtrace_record::trace_file::{TraceFile, output_path};
 
 /// Read the rings of a live or hung process, or of a core file
 #[derive(clap::Args)]

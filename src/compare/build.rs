@@ -17,8 +17,8 @@ use super::git::{Repository, command_in};
 use super::interrupt;
 use super::job::{Log, shell_words};
 use crate::say;
-use crate::toolchain::files::{Prefix, user_cache};
-use crate::toolchain::find_program;
+use funtrace_toolchain::files::{Prefix, user_cache};
+use funtrace_toolchain::find_program;
 
 /// The environment that decides what a build makes.
 const VARIABLES: [&str; 11] = [

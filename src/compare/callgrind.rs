@@ -18,7 +18,7 @@ use super::figures::{Figure, Figures, Reading};
 use super::report::Section;
 use super::rows;
 use super::session::{Session, Turn};
-use crate::toolchain::find_program;
+use funtrace_toolchain::find_program;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Callgrind")]

@@ -15,7 +15,7 @@ use super::job::shell_words;
 use super::report::Section;
 use super::run_count;
 use super::session::Session;
-use crate::toolchain::find_program;
+use funtrace_toolchain::find_program;
 
 const ALWAYS: [&str; 2] = ["instructions", "cycles"];
 const IPC: &str = "IPC";

@@ -12,7 +12,7 @@ use anyhow::{Context, anyhow};
 use funtrace_analysis::text::escape;
 
 use super::interrupt;
-use crate::supervisor::ending;
+use funtrace_record::supervisor::ending;
 
 const LAST_LINES: usize = 20;
 const LAST_BYTES: u64 = 8192;

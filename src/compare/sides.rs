@@ -9,7 +9,7 @@ use super::build::{self, Builder, Built, inner_path};
 use super::cmake_cache::CmakeCache;
 use super::git::Repository;
 use super::results::Results;
-use crate::toolchain::{find_program, is_executable};
+use funtrace_toolchain::{find_program, is_executable};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The two sides")]

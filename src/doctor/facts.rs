@@ -5,16 +5,16 @@ use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use anyhow::{Context, ensure};
+use funtrace_arch::xray;
 use funtrace_decoder::symbols::{Binary, Search};
 use funtrace_format::buffer::until_nul;
 use funtrace_format::link::{NOTE_NAME, NOTE_RUNTIME, NOTE_STUB, notes, stub_loads_runtime};
-use funtrace_format::xray;
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{
     Architecture, LittleEndian as LE, Object, ObjectKind, ObjectSection, ObjectSymbol, elf,
 };
 
-use crate::code::{Census, Module};
+use funtrace_record::code::{Census, Module};
 
 /// The system's own, because the one that a program names is the program's code.
 const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";

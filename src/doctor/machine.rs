@@ -9,7 +9,7 @@ use funtrace_sched::{Scope, Source};
 use rustix::io::Errno;
 
 use super::{Finding, Section};
-use crate::process;
+use funtrace_record::process;
 
 pub fn machine() -> Section {
     let mut findings = vec![tsc(), perf(), ftrace(), patching()];

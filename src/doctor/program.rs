@@ -8,7 +8,7 @@ use funtrace_decoder::symbols::Search;
 
 use super::facts::{Facts, Ours};
 use super::{Finding, Section};
-use crate::toolchain::find_program;
+use funtrace_toolchain::find_program;
 
 const ENTRY_HOOKS: [&str; 2] = ["__cyg_profile_func_enter", "__fentry__"];
 

@@ -176,7 +176,7 @@ fn a_snapshot_since_a_time_has_no_older_event() {
         let file = sandbox.read("funtrace.raw");
         let text = String::from_utf8_lossy(&file);
         let events: Vec<_> =
-            text.lines().filter_map(funtrace_format::schedule::Event::parse).collect();
+            text.lines().filter_map(funtrace_format::schedule::SchedEvent::parse).collect();
         assert!(!events.is_empty() && events.iter().all(|event| event.time.0 >= start));
         assert_eq!(sleeps_in(&trace(&sandbox), "nap"), 1, "{command}");
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use funtrace_format::event::Kind;
+use funtrace_format::event::EventKind;
 
 use super::stack::Frame;
 use super::{Rebuilder, SAME_PLACE, Step};
@@ -57,7 +57,7 @@ impl Rebuilder<'_> {
     }
 
     pub(super) fn switch(&mut self, step: &Step) {
-        if Kind::starts_fiber(step.stack) {
+        if EventKind::starts_fiber(step.stack) {
             self.change_fiber(Vec::new(), step);
         } else if !self.suspended.0.contains_key(&step.stack)
             && self.stack.spans(self.position, step.stack)

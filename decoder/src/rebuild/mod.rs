@@ -10,7 +10,7 @@ mod stack;
 mod tests;
 mod without_stacks;
 
-use funtrace_format::event::Kind;
+use funtrace_format::event::EventKind;
 
 use crate::trace::{Call, FunctionId, Nanos, Notes};
 pub use culled::CulledFunctions;
@@ -41,7 +41,7 @@ impl Callee {
 /// An event with its function looked up and its time converted.
 #[derive(Clone, Copy, Debug)]
 pub struct Step {
-    pub kind: Kind,
+    pub kind: EventKind,
     pub callee: Callee,
     /// 0 in files without stack pointers.
     pub stack: u64,
@@ -87,20 +87,22 @@ impl<'a> Rebuilder<'a> {
 
     #[inline]
     pub fn step(&mut self, step: &Step) {
-        if matches!(step.kind, Kind::Unwritten | Kind::Filler) || self.is_culled(step) {
+        if matches!(step.kind, EventKind::Unwritten | EventKind::Filler) || self.is_culled(step) {
             return;
         }
         self.stack.begin_stretch(step.time);
         match step.kind {
-            Kind::Enter | Kind::EnterInFrame => self.enter(step),
+            EventKind::Enter | EventKind::EnterInFrame => self.enter(step),
             _ if step.stack == 0 => self.step_without_stack(step),
-            Kind::Return | Kind::ReturnInFrame | Kind::ReturnToCaller => self.leave(step),
-            Kind::Catch => self.catch(step),
-            Kind::Unwind => self.unwind(step),
-            Kind::Jump => self.jump(step),
-            Kind::Switch => self.switch(step),
-            Kind::ThreadExit => _ = self.stack.close_from(0, step.time, Notes::UNWOUND),
-            Kind::Departure | Kind::Unwritten | Kind::Filler => {}
+            EventKind::Return | EventKind::ReturnInFrame | EventKind::ReturnToCaller => {
+                self.leave(step)
+            }
+            EventKind::Catch => self.catch(step),
+            EventKind::Unwind => self.unwind(step),
+            EventKind::Jump => self.jump(step),
+            EventKind::Switch => self.switch(step),
+            EventKind::ThreadExit => _ = self.stack.close_from(0, step.time, Notes::UNWOUND),
+            EventKind::Departure | EventKind::Unwritten | EventKind::Filler => {}
         }
         self.position = step.stack;
     }
@@ -179,7 +181,7 @@ impl<'a> Rebuilder<'a> {
         // A thunk logs a return and no entry. Without a symbol, it shows by lying inside a frame.
         let is_inside = self.stack.top().is_some_and(|top| top.stack > step.stack);
         let may_be_thunk =
-            step.callee.naming == Naming::None && step.kind == Kind::Return && is_inside;
+            step.callee.naming == Naming::None && step.kind == EventKind::Return && is_inside;
         if step.callee.naming == Naming::Thunk || may_be_thunk || self.culled.was_culled(step) {
             return;
         }
@@ -190,7 +192,7 @@ impl<'a> Rebuilder<'a> {
     fn catch(&mut self, step: &Step) {
         // As a rule the landing has done this, but a personality routine may go unobserved.
         if self.last_landing != step.stack {
-            self.end_overtaken(&Step { kind: Kind::EnterInFrame, ..*step }, FAR);
+            self.end_overtaken(&Step { kind: EventKind::EnterInFrame, ..*step }, FAR);
         }
         self.stack.set_unwinding(false);
     }

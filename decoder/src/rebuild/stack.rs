@@ -1,6 +1,6 @@
 //! A thread's open frames, and the calls that they have become.
 
-use funtrace_format::event::Kind;
+use funtrace_format::event::EventKind;
 
 use super::{Callee, SAME_PLACE, STATIC_CHAIN, Step};
 use crate::trace::{Call, FunctionId, Nanos, Notes, nest};
@@ -29,13 +29,13 @@ impl Frame {
     #[inline]
     pub fn new(step: &Step) -> Frame {
         let (callee, stack, is_in_frame) =
-            (step.callee, step.stack, step.kind == Kind::EnterInFrame);
+            (step.callee, step.stack, step.kind == EventKind::EnterInFrame);
         Frame { callee, stack, is_in_frame, is_unwinding: false, call: 0, run_start: 0 }
     }
 
     #[inline]
     pub fn is_left_by(&self, step: &Step) -> bool {
-        if step.kind == Kind::ReturnInFrame {
+        if step.kind == EventKind::ReturnInFrame {
             return self.is_in_frame && self.callee.id == step.callee.id;
         }
         let pushed = step.stack.wrapping_sub(self.stack);
@@ -51,7 +51,8 @@ impl Frame {
     /// Whether `step` could not happen inside this frame.
     #[inline]
     pub fn is_overtaken_by(&self, step: &Step) -> bool {
-        let may_be_inlined = matches!(step.kind, Kind::EnterInFrame | Kind::ReturnInFrame);
+        let may_be_inlined =
+            matches!(step.kind, EventKind::EnterInFrame | EventKind::ReturnInFrame);
         step.stack > self.stack
             || (step.stack == self.stack && !self.is_in_frame && !may_be_inlined)
     }
@@ -197,7 +198,7 @@ impl CallStack {
         let above = self.heights.partition_point(|&(height, _)| height >= step.stack);
         let last_above = self.heights[..above].last().filter(|&&(height, _)| {
             !self.is_empty()
-                || (height == step.stack && step.stack != 0 && step.kind == Kind::Return)
+                || (height == step.stack && step.stack != 0 && step.kind == EventKind::Return)
         });
         let bounds = [
             self.since,
@@ -253,7 +254,7 @@ impl CallStack {
         let alive = above.map_or(0, |last| last + 1);
         let is_target = |frame: Frame| frame.stack == to || frame.is_landed_in_by(landing);
         // The way to a `pthread_cleanup_push` handler is logged only on arrival.
-        let is_from_anywhere = to == from && landing.kind == Kind::Unwind;
+        let is_from_anywhere = to == from && landing.kind == EventKind::Unwind;
         if to < from || is_from_anywhere || above.is_some_and(|last| is_target(self.frames[last])) {
             return alive;
         }

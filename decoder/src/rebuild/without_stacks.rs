@@ -1,6 +1,6 @@
 //! Files that yosefk/funtrace wrote, which have only the functions to go on.
 
-use funtrace_format::event::Kind;
+use funtrace_format::event::EventKind;
 
 use super::{Callee, Naming, Rebuilder, Step};
 use crate::trace::Notes;
@@ -8,9 +8,9 @@ use crate::trace::Notes;
 impl Rebuilder<'_> {
     pub(super) fn step_without_stack(&mut self, step: &Step) {
         match step.kind {
-            Kind::Return | Kind::ReturnInFrame => self.return_from(step),
-            Kind::ReturnToCaller => self.return_to(step),
-            Kind::Catch => self.catch_in(step),
+            EventKind::Return | EventKind::ReturnInFrame => self.return_from(step),
+            EventKind::ReturnToCaller => self.return_to(step),
+            EventKind::Catch => self.catch_in(step),
             _ => {}
         }
     }

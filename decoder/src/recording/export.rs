@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use funtrace_format::chunk::{self, Counter, Culling, Header, RingInfo, Tag, records};
+use funtrace_format::chunk::{self, ChunkHeader, Counter, Culling, RingInfo, Tag, records};
 use funtrace_format::clock::Ticks;
 use funtrace_format::event::{StoredEvent, StoredMark};
 use rayon::prelude::*;
@@ -17,7 +17,7 @@ use super::timeline::processes;
 use crate::symbols::Search;
 
 fn write_chunk(out: &mut impl Write, tag: Tag, payload: &[u8]) -> io::Result<()> {
-    out.write_all(Header { tag, length: payload.len() as u64 }.as_bytes())?;
+    out.write_all(ChunkHeader { tag, length: payload.len() as u64 }.as_bytes())?;
     out.write_all(payload)
 }
 

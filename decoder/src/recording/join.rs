@@ -1,7 +1,7 @@
 //! Joins what several snapshots hold of one thread, so that each event is taken once.
 
 use funtrace_format::clock::Ticks;
-use funtrace_format::event::Event;
+use funtrace_format::event::RingEvent;
 
 use super::parse::Snapshot;
 use super::piece::Piece;
@@ -29,13 +29,13 @@ pub struct Addition<'a> {
 }
 
 impl Addition<'_> {
-    pub fn events(&self) -> impl Iterator<Item = Event> {
+    pub fn events(&self) -> impl Iterator<Item = RingEvent> {
         let mut events = self.piece.events();
         events.by_ref().take(self.skipped + self.unshown).for_each(drop);
         events
     }
 
-    pub fn unshown_events(&self) -> impl Iterator<Item = Event> {
+    pub fn unshown_events(&self) -> impl Iterator<Item = RingEvent> {
         self.piece.events().skip(self.skipped).take(self.unshown)
     }
 }

@@ -1,6 +1,6 @@
 //! From bytes to snapshots, which borrow those bytes.
 
-use funtrace_format::chunk::{self, Header, SnapshotInfo, Tag, ThreadId};
+use funtrace_format::chunk::{self, ChunkHeader, SnapshotInfo, Tag, ThreadId};
 use funtrace_format::clock::Ticks;
 use funtrace_format::modules::{self, Segment};
 use zerocopy::FromBytes;
@@ -115,9 +115,9 @@ impl<'a> Snapshot<'a> {
 /// Whether a file that starts with these bytes is a FUNTRACE file.
 pub fn is_recording(mut start: &[u8]) -> bool {
     // Unknown chunks may come first.
-    while let Ok((Header { tag, length }, rest)) = Header::read_from_prefix(start) {
+    while let Ok((ChunkHeader { tag, length }, rest)) = ChunkHeader::read_from_prefix(start) {
         if tag == chunk::PROCMAPS || tag == chunk::FUNTRACE {
-            return length < MAX_CHUNK || !start[..size_of::<Header>()].is_ascii();
+            return length < MAX_CHUNK || !start[..size_of::<ChunkHeader>()].is_ascii();
         }
         match rest.get(length as usize..) {
             Some(next) if tag != Tag::default() => start = next,
@@ -133,7 +133,8 @@ pub fn parse(bytes: &[u8]) -> Result<Contents<'_>, Problem> {
     }
     let mut parser = Parser::default();
     let (mut at, mut whole_until) = (0, 0);
-    while let Ok((Header { tag, length }, rest)) = Header::read_from_prefix(&bytes[at..]) {
+    while let Ok((ChunkHeader { tag, length }, rest)) = ChunkHeader::read_from_prefix(&bytes[at..])
+    {
         let has_snapshots = !parser.contents.snapshots.is_empty();
         let damage = |problem| match has_snapshots {
             true => Problem::DamagedAfter { whole: whole_until, problem: Box::new(problem) },
@@ -146,7 +147,7 @@ pub fn parse(bytes: &[u8]) -> Result<Contents<'_>, Problem> {
             break;
         };
         parser.take(tag, payload).map_err(|flaw| damage(Problem::Malformed { tag, at, flaw }))?;
-        at += size_of::<Header>() + payload.len();
+        at += size_of::<ChunkHeader>() + payload.len();
         if parser.open.is_none() && tag != chunk::PROCMAPS {
             whole_until = at;
         }

@@ -6,7 +6,7 @@ use std::slice;
 use funtrace_format::buffer::until_nul;
 use funtrace_format::chunk::{RingInfo, ThreadId, records};
 use funtrace_format::clock::Ticks;
-use funtrace_format::event::{Event, Kind, StoredEvent, StoredMark};
+use funtrace_format::event::{EventKind, RingEvent, StoredEvent, StoredMark};
 use zerocopy::FromBytes;
 
 #[derive(Default)]
@@ -85,7 +85,7 @@ impl<'a> Piece<'a> {
     }
 
     pub fn switches_fibers(&self) -> bool {
-        records(self.marks).any(|mark: StoredMark| mark.unpack().kind == Kind::Switch)
+        records(self.marks).any(|mark: StoredMark| mark.unpack().kind == EventKind::Switch)
     }
 
     /// How many events and marks come before `time`.
@@ -111,7 +111,7 @@ impl Events<'_> {
     }
 
     #[cold]
-    fn take_mark(&mut self) -> Option<Event> {
+    fn take_mark(&mut self) -> Option<RingEvent> {
         let mark;
         (mark, self.marks) = StoredMark::read_from_prefix(self.marks).ok()?;
         self.find_next_mark();
@@ -120,10 +120,10 @@ impl Events<'_> {
 }
 
 impl Iterator for Events<'_> {
-    type Item = Event;
+    type Item = RingEvent;
 
     #[inline(always)]
-    fn next(&mut self) -> Option<Event> {
+    fn next(&mut self) -> Option<RingEvent> {
         if self.index < self.next_mark
             && let Some(&bytes) = self.stored.next()
         {

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use funtrace_format::buffer::until_nul;
 use funtrace_format::chunk::{self, ThreadName, records};
 use funtrace_format::clock::Ticks;
-use funtrace_format::schedule::{self as stored, CLONE_THREAD, Excerpt, Kind, Window};
+use funtrace_format::schedule::{
+    self as stored, CLONE_THREAD, SchedExcerpt, SchedKind, TimeWindow,
+};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -17,15 +19,19 @@ use crate::trace::{Nanos, Thread};
 
 /// The snapshot's events after its cutoff, about the `chosen` threads or, if none is, about all.
 /// Exactly those threads have a pid.
-pub fn read(snapshot: &Snapshot, chosen: &[u64]) -> Excerpt {
+pub fn read(snapshot: &Snapshot, chosen: &[u64]) -> SchedExcerpt {
     let events = parse(snapshot.chunk(chunk::FTRACETX));
     let times = || events.iter().map(|event| event.time);
     let from = times().min().unwrap_or(Ticks::NEVER);
     let to = times().max().unwrap_or_default().max(snapshot.taken());
-    let mut excerpt = match records(snapshot.chunk(chunk::SCHEDWIN)).collect::<Vec<Window>>() {
+    let mut excerpt = match records(snapshot.chunk(chunk::SCHEDWIN)).collect::<Vec<TimeWindow>>() {
         // yosefk/funtrace does not say for how long it watched.
-        none if none.is_empty() => Excerpt::new(events, Window { from, to }).unwrap_or_default(),
-        windows => Excerpt { events, windows, earlier: parse(snapshot.chunk(chunk::SCHEDPRE)) },
+        none if none.is_empty() => {
+            SchedExcerpt::new(events, TimeWindow { from, to }).unwrap_or_default()
+        }
+        windows => {
+            SchedExcerpt { events, windows, earlier: parse(snapshot.chunk(chunk::SCHEDPRE)) }
+        }
     };
     excerpt.windows.iter_mut().for_each(|window| window.from = window.from.max(snapshot.cutoff));
     excerpt.windows.retain(|window| window.from < window.to);
@@ -33,8 +39,8 @@ pub fn read(snapshot: &Snapshot, chosen: &[u64]) -> Excerpt {
 
     let mut pids = pids(snapshot, &excerpt.events);
     pids.retain(|&tid, _| tid != 0 && (chosen.is_empty() || chosen.contains(&tid.into())));
-    let Excerpt { events, windows, earlier } = &mut excerpt;
-    let is_kept = |event: &mut stored::Event| {
+    let SchedExcerpt { events, windows, earlier } = &mut excerpt;
+    let is_kept = |event: &mut stored::SchedEvent| {
         for task in [&mut event.task, &mut event.other] {
             task.pid = pids.get(&task.tid).copied().unwrap_or(0);
         }
@@ -47,15 +53,15 @@ pub fn read(snapshot: &Snapshot, chosen: &[u64]) -> Excerpt {
     excerpt
 }
 
-fn parse(text: &[u8]) -> Vec<stored::Event> {
-    let (mut events, mut has_lost) = (Vec::<stored::Event>::new(), false);
+fn parse(text: &[u8]) -> Vec<stored::SchedEvent> {
+    let (mut events, mut has_lost) = (Vec::<stored::SchedEvent>::new(), false);
     for line in String::from_utf8_lossy(text).lines() {
-        let Some(event) = stored::Event::parse(line) else {
+        let Some(event) = stored::SchedEvent::parse(line) else {
             has_lost |= line.starts_with("CPU:") && line.contains("LOST");
             continue;
         };
         if let Some(last) = events.last().filter(|_| has_lost) {
-            events.push(stored::Event::loss(last.time, event.time));
+            events.push(stored::SchedEvent::loss(last.time, event.time));
         }
         events.push(event);
         has_lost = false;
@@ -65,15 +71,15 @@ fn parse(text: &[u8]) -> Vec<stored::Event> {
 
 /// The pid of each thread that was watched: those with calls, those that the text gives a pid, and
 /// those that they started.
-fn pids(snapshot: &Snapshot, events: &[stored::Event]) -> FxHashMap<u32, u32> {
+fn pids(snapshot: &Snapshot, events: &[stored::SchedEvent]) -> FxHashMap<u32, u32> {
     let ids = snapshot.pieces.iter().filter_map(|piece| piece.id);
     let mut pids: FxHashMap<u32, u32> = ids.map(|id| (id.tid as u32, id.pid as u32)).collect();
-    for stored::Event { kind, task, other, detail, .. } in events {
+    for stored::SchedEvent { kind, task, other, detail, .. } in events {
         if task.pid != 0 {
             pids.entry(task.tid).or_insert(task.pid);
         }
         // Our own files give a pid on every line, to the threads whose events they have.
-        if *kind == Kind::SPAWN
+        if *kind == SchedKind::SPAWN
             && (snapshot.info.is_none() || detail & CLONE_THREAD != 0)
             && let Some(&parent) = pids.get(&task.tid)
         {
@@ -85,12 +91,13 @@ fn pids(snapshot: &Snapshot, events: &[stored::Event]) -> FxHashMap<u32, u32> {
 }
 
 pub fn build(contents: &Contents, scale: TimeScale) -> Schedule {
-    let excerpts: Vec<Excerpt> =
+    let excerpts: Vec<SchedExcerpt> =
         contents.snapshots.par_iter().map(|snapshot| read(snapshot, &contents.chosen)).collect();
     let (mut threads, mut windows) = (BTreeMap::new(), Vec::new());
     for (snapshot, excerpt) in contents.snapshots.iter().zip(&excerpts) {
         let mut pids = FxHashSet::from_iter([snapshot.pid()]);
-        let tasks = excerpt.earlier.iter().chain(&excerpt.events).flat_map(stored::Event::subjects);
+        let tasks =
+            excerpt.earlier.iter().chain(&excerpt.events).flat_map(stored::SchedEvent::subjects);
         for task in tasks.filter(|task| task.pid != 0) {
             threads.insert(task.tid.into(), task.pid.into());
             pids.insert(task.pid.into());
@@ -102,14 +109,14 @@ pub fn build(contents: &Contents, scale: TimeScale) -> Schedule {
     let watches = merge(windows, |time| scale.nanos(time));
     let starts: BTreeSet<(u64, Ticks)> =
         watches.iter().map(|(watch, from)| (watch.pid, *from)).collect();
-    let is_watched_from = |event: &stored::Event, earliest: Ticks| {
+    let is_watched_from = |event: &stored::SchedEvent, earliest: Ticks| {
         let mut pids = event.subjects().map(|task| u64::from(task.pid));
         pids.any(|pid| starts.range((pid, earliest)..=(pid, event.time)).next().is_some())
     };
     // Where an older snapshot reaches into a newer one, it has the earlier events at their true times.
     let earlier = excerpts.iter().flat_map(|excerpt| &excerpt.earlier);
     let own = excerpts.iter().flat_map(|excerpt| &excerpt.events);
-    let mut events: Vec<&stored::Event> =
+    let mut events: Vec<&stored::SchedEvent> =
         earlier.filter(|event| is_watched_from(event, event.time)).collect();
     events.extend(own.filter(|event| is_watched_from(event, Ticks(0))));
     let mut seen = FxHashSet::default();
@@ -131,9 +138,9 @@ pub fn schedule_of_text(text: &str, threads: &[Thread]) -> Schedule {
         let (prefix, rest) = line.split_once(": ")?;
         let (place, time) = prefix.rsplit_once(' ')?;
         let (seconds, fraction) = time.split_once('.')?;
-        stored::Event::parse(&format!("{place} {seconds}{fraction:0<9.9}: {rest}"))
+        stored::SchedEvent::parse(&format!("{place} {seconds}{fraction:0<9.9}: {rest}"))
     };
-    let mut events: Vec<stored::Event> = text.lines().filter_map(parse).collect();
+    let mut events: Vec<stored::SchedEvent> = text.lines().filter_map(parse).collect();
     events.sort_by_key(|event| event.time);
     let pids: FxHashMap<u64, u64> = threads.iter().map(|thread| (thread.tid, thread.pid)).collect();
     let (mut schedule, mut names) = (Schedule::default(), Names::default());
@@ -149,7 +156,7 @@ pub fn schedule_of_text(text: &str, threads: &[Thread]) -> Schedule {
             });
             schedule.watches[watch].to = event.time;
             // We write the idle state where the events break off.
-            if stored.kind == Kind::SWITCH
+            if stored.kind == SchedKind::SWITCH
                 && stored.detail == u64::from(b'I')
                 && tid == event.task.tid
             {
@@ -164,7 +171,10 @@ pub fn schedule_of_text(text: &str, threads: &[Thread]) -> Schedule {
 }
 
 /// Joins the windows that touch, and gives those on the timeline, each with its start in ticks.
-fn merge(mut windows: Vec<(u64, Window)>, nanos: impl Fn(Ticks) -> Nanos) -> Vec<(Watch, Ticks)> {
+fn merge(
+    mut windows: Vec<(u64, TimeWindow)>,
+    nanos: impl Fn(Ticks) -> Nanos,
+) -> Vec<(Watch, Ticks)> {
     windows.sort_unstable_by_key(|(pid, window)| (*pid, window.from));
     windows.dedup_by(|(pid, later), (earlier_pid, earlier)| {
         let touches = pid == earlier_pid && later.from <= earlier.to;
@@ -173,9 +183,9 @@ fn merge(mut windows: Vec<(u64, Window)>, nanos: impl Fn(Ticks) -> Nanos) -> Vec
         }
         touches
     });
-    let watches = windows
-        .into_iter()
-        .map(|(pid, Window { from, to })| (Watch { pid, from: nanos(from), to: nanos(to) }, from));
+    let watches = windows.into_iter().map(|(pid, TimeWindow { from, to })| {
+        (Watch { pid, from: nanos(from), to: nanos(to) }, from)
+    });
     watches.filter(|(watch, _)| watch.from < watch.to).collect()
 }
 
@@ -189,7 +199,7 @@ impl Names {
         Task { tid: task.tid.into(), name: self.0.entry(task.name).or_insert_with(text).clone() }
     }
 
-    fn convert(&mut self, event: &stored::Event, time: Nanos) -> Event {
+    fn convert(&mut self, event: &stored::SchedEvent, time: Nanos) -> Event {
         let other = self.task(&event.other);
         let reason = match event.detail as u8 {
             b'R' => Reason::Preempted,
@@ -199,9 +209,9 @@ impl Names {
             _ => Reason::Sleep,
         };
         let action = match event.kind {
-            Kind::SWITCH => Action::Switch { reason, next: other },
-            Kind::WAKE => Action::Wake { woken: other, by_interrupt: event.detail != 0 },
-            Kind::SPAWN => {
+            SchedKind::SWITCH => Action::Switch { reason, next: other },
+            SchedKind::WAKE => Action::Wake { woken: other, by_interrupt: event.detail != 0 },
+            SchedKind::SPAWN => {
                 Action::Spawn { child: other, is_thread: event.detail & CLONE_THREAD != 0 }
             }
             _ => Action::Rename { renamed: other },

@@ -2,7 +2,7 @@
 
 use funtrace_format::chunk::{self, RingInfo, SnapshotInfo, Tag, ThreadId, thread_name};
 use funtrace_format::clock::Ticks;
-use funtrace_format::event::{Event, Kind, StoredEvent, StoredMark};
+use funtrace_format::event::{EventKind, RingEvent, StoredEvent, StoredMark};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use zerocopy::IntoBytes;
@@ -64,20 +64,21 @@ fn original(entries: &str) -> Vec<u8> {
 }
 
 /// What one thread logs, ten ticks apart: it jumps out of `leaf`, and then calls `other`.
-fn logged() -> Vec<Event> {
+fn logged() -> Vec<RingEvent> {
     let events = [
-        (Kind::Enter, "main", 9008),
-        (Kind::Enter, "step", 7008),
-        (Kind::Enter, "leaf", 5008),
-        (Kind::Departure, "leaf", 5000),
-        (Kind::Jump, "step", 7000),
-        (Kind::Enter, "other", 5008),
-        (Kind::Return, "other", 5008),
-        (Kind::Return, "step", 7008),
-        (Kind::Enter, "leaf", 7008),
-        (Kind::Return, "leaf", 7008),
+        (EventKind::Enter, "main", 9008),
+        (EventKind::Enter, "step", 7008),
+        (EventKind::Enter, "leaf", 5008),
+        (EventKind::Departure, "leaf", 5000),
+        (EventKind::Jump, "step", 7000),
+        (EventKind::Enter, "other", 5008),
+        (EventKind::Return, "other", 5008),
+        (EventKind::Return, "step", 7008),
+        (EventKind::Enter, "leaf", 7008),
+        (EventKind::Return, "leaf", 7008),
     ];
-    let event = |((kind, name, stack), time)| Event { kind, address: address(name), stack, time };
+    let event =
+        |((kind, name, stack), time)| RingEvent { kind, address: address(name), stack, time };
     events.into_iter().zip((10..).step_by(10).map(Ticks)).map(event).collect()
 }
 
@@ -209,7 +210,7 @@ fn no_call_is_carried_over_a_gap() {
 #[test]
 fn unknown_chunks_are_skipped_wherever_they_are() {
     let (unknown, plain) = (chunk(*b"TOMORROW", b"12345"), ours(0..10));
-    let (body, end) = plain.split_at(plain.len() - size_of::<chunk::Header>());
+    let (body, end) = plain.split_at(plain.len() - size_of::<chunk::ChunkHeader>());
     let parts = [&unknown, body, &unknown, end, &unknown].map(<[u8]>::to_vec);
     assert_eq!(lines(&parts), lines(&[plain]));
 }

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use std::{iter, mem};
 
 use funtrace_format::clock::Ticks;
-use funtrace_format::event::{Event, Kind};
+use funtrace_format::event::{EventKind, RingEvent};
 
 use super::address_space::{AddressSpace, Resolver};
 use super::join::{Addition, History, histories};
@@ -70,14 +70,16 @@ fn take_turns(jobs: &mut [Job]) -> ControlFlow<()> {
 enum Input<'a> {
     /// Comes before its events.
     Addition(&'a Addition<'a>),
-    Event(Event),
+    Event(RingEvent),
 }
 
 impl Input<'_> {
     /// The time that the other threads must have reached first.
     fn turn(&self) -> Ticks {
         match self {
-            Input::Event(Event { kind: Kind::Switch | Kind::Jump, time, .. }) => *time,
+            Input::Event(RingEvent { kind: EventKind::Switch | EventKind::Jump, time, .. }) => {
+                *time
+            }
             Input::Event(_) => Ticks(0),
             Input::Addition(addition) => addition.fresh_start.unwrap_or_default(),
         }
@@ -139,7 +141,7 @@ impl<'a> Job<'a> {
     }
 
     #[inline(always)]
-    fn step_for(&mut self, Event { kind, address, stack, time }: Event) -> Step {
+    fn step_for(&mut self, RingEvent { kind, address, stack, time }: RingEvent) -> Step {
         let callee = match address {
             0 => self.source.unknown,
             _ => self.resolver.resolve(address, time),

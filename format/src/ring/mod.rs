@@ -7,17 +7,17 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::PAGE;
 use crate::buffer::OutOfMemory;
 use crate::chunk::ThreadName;
 use crate::clock::Ticks;
-use crate::event::{Event, Kind};
-use crate::registry::{Place, Process};
+use crate::event::{EventKind, RingEvent};
+use crate::registry::{Place, ProcessMemory};
 use crate::settings::LOG_BUF_SIZES;
 use crate::slot::{Slot, WINDOWS};
+use funtrace_arch::PAGE_SIZE;
 
 /// The slots follow the header at this distance.
-pub const SLOTS_OFFSET: usize = PAGE;
+pub const SLOTS_OFFSET: usize = PAGE_SIZE;
 pub const LOG_SLOT_SIZE: u32 = size_of::<Slot>().ilog2();
 
 /// How often a reader starts again after losing a race with the process.
@@ -27,7 +27,7 @@ const BLOCK: u64 = 4096;
 
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
-pub struct Header {
+pub struct RingHeader {
     /// No event has a TSC whose high half reaches this. See [`crate::slot`].
     pub deadline: AtomicU32,
     pub log_slots: u32,
@@ -56,10 +56,10 @@ pub struct Header {
     pub consumed: AtomicU64,
 }
 
-impl Header {
+impl RingHeader {
     /// Reads the header at `place`, unless that is no longer a ring in use.
-    pub fn read(process: &impl Process, place: Place) -> Option<Header> {
-        process.get::<Header>(place).filter(|header| {
+    pub fn read(process: &impl ProcessMemory, place: Place) -> Option<RingHeader> {
+        process.get::<RingHeader>(place).filter(|header| {
             header.place == place
                 && header.abandoned.load(Relaxed) == 0
                 && LOG_BUF_SIZES.contains(&(u64::from(header.log_slots) + u64::from(LOG_SLOT_SIZE)))
@@ -81,7 +81,7 @@ impl Header {
 
 /// Consecutive slots of one thread.
 #[derive(Clone, Default)]
-pub struct Excerpt {
+pub struct RingExcerpt {
     pub serial: u64,
     pub tid: u64,
     pub name: ThreadName,
@@ -93,26 +93,26 @@ pub struct Excerpt {
     pub until: Ticks,
 }
 
-impl Excerpt {
+impl RingExcerpt {
     /// Copies the slots from `from_index` on that the ring still has. `None` if the ring is gone.
     pub fn read(
-        process: &impl Process,
+        process: &impl ProcessMemory,
         place: Place,
         from_index: u64,
-    ) -> Result<Option<Excerpt>, OutOfMemory> {
-        let mut excerpt = Excerpt::default();
+    ) -> Result<Option<RingExcerpt>, OutOfMemory> {
+        let mut excerpt = RingExcerpt::default();
         Ok(excerpt.read_into(process, place, from_index)?.then_some(excerpt))
     }
 
-    /// As [`Excerpt::read`], reusing this excerpt's memory. Returns whether the ring is there.
+    /// As [`RingExcerpt::read`], reusing this excerpt's memory. Returns whether the ring is there.
     pub fn read_into(
         &mut self,
-        process: &impl Process,
+        process: &impl ProcessMemory,
         place: Place,
         from_index: u64,
     ) -> Result<bool, OutOfMemory> {
         for tries_left in (0..TRIES).rev() {
-            let Some(header) = Header::read(process, place) else { return Ok(false) };
+            let Some(header) = RingHeader::read(process, place) else { return Ok(false) };
             // Touch the memory before the race starts: page faults are slower than the writer.
             let wanted = indexes(&header, from_index).count();
             self.resize(wanted)?;
@@ -122,7 +122,7 @@ impl Excerpt {
                 Race::Lost | Race::Won => break,
             }
         }
-        let written = self.slots.iter().rposition(|slot| slot.kind() != Kind::Unwritten);
+        let written = self.slots.iter().rposition(|slot| slot.kind() != EventKind::Unwritten);
         self.slots.truncate(written.map_or(0, |last| last + 1));
         if let Some((old, _)) = self.slots.iter().find_map(|slot| slot.moved_deadline()) {
             self.deadline = old;
@@ -139,12 +139,12 @@ impl Excerpt {
     /// Copies from the oldest slot to the newest, and keeps those after the last one overwritten.
     fn race(
         &mut self,
-        process: &impl Process,
+        process: &impl ProcessMemory,
         place: Place,
         from_index: u64,
     ) -> Result<Race, OutOfMemory> {
         let now = process.now();
-        let Some(header) = Header::read(process, place) else { return Ok(Race::Gone) };
+        let Some(header) = RingHeader::read(process, place) else { return Ok(Race::Gone) };
         let (wanted, capacity) = (indexes(&header, from_index), header.capacity());
         let length = wanted.clone().count();
         self.resize(length)?;
@@ -157,7 +157,7 @@ impl Excerpt {
             let source = place.plus(SLOTS_OFFSET + position as usize * size_of::<Slot>());
             let head = process
                 .read(source, block.as_mut_bytes())
-                .and_then(|()| process.get::<u64>(place.plus(offset_of!(Header, head))));
+                .and_then(|()| process.get::<u64>(place.plus(offset_of!(RingHeader, head))));
             let Some(head) = head else { return Ok(Race::Gone) };
             if head.saturating_sub(capacity) > next {
                 first_intact = (head - capacity).min(next + count);
@@ -165,7 +165,7 @@ impl Excerpt {
             next += count;
         }
 
-        let after = Header::read(process, place).filter(|after| after.serial == header.serial);
+        let after = RingHeader::read(process, place).filter(|after| after.serial == header.serial);
         let Some(after) = after else { return Ok(Race::Gone) };
         let overwritten = (first_intact - wanted.start) as usize;
         self.slots.drain(..overwritten);
@@ -190,7 +190,7 @@ impl Excerpt {
     pub fn events<'a>(
         &'a self,
         windows: &'a [u64; WINDOWS],
-    ) -> impl Iterator<Item = Event> + Clone + 'a {
+    ) -> impl Iterator<Item = RingEvent> + Clone + 'a {
         let (mut deadline, mut latest) = (self.deadline, Ticks(0));
         self.slots.iter().map(move |slot| {
             if let Some((_, new)) = slot.moved_deadline() {
@@ -198,7 +198,7 @@ impl Excerpt {
             }
             let event = slot.event(deadline, windows);
             latest = latest.max(event.time);
-            Event { time: latest, ..event }
+            RingEvent { time: latest, ..event }
         })
     }
 
@@ -224,7 +224,7 @@ enum Race {
     Gone,
 }
 
-fn indexes(header: &Header, from_index: u64) -> core::ops::Range<u64> {
+fn indexes(header: &RingHeader, from_index: u64) -> core::ops::Range<u64> {
     let head = header.head.load(Relaxed);
     let oldest = head.saturating_sub(header.capacity()).max(header.first_index);
     oldest.max(from_index).min(head)..head

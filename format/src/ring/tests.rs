@@ -16,7 +16,7 @@ const START: u64 = 12345 * WRAP + 678;
 
 /// Each event's address is its time, cut short, so that one put together from two shows.
 struct Writer {
-    header: RefCell<Header>,
+    header: RefCell<RingHeader>,
     slots: RefCell<Vec<Slot>>,
     now: Cell<u64>,
     /// How many events it logs whenever slots are read.
@@ -29,7 +29,7 @@ fn address_at(time: u64) -> u64 {
 
 impl Writer {
     fn new(log_slots: u32) -> Writer {
-        let header = Header { log_slots, ..Header::new_zeroed() };
+        let header = RingHeader { log_slots, ..RingHeader::new_zeroed() };
         header.deadline.store((START >> u32::BITS) as u32 + DEADLINE_STEP, Relaxed);
         let slots = vec![Slot::default(); 1 << log_slots].into();
         Writer { header: header.into(), slots, now: START.into(), pace: 0.into() }
@@ -55,19 +55,19 @@ impl Writer {
             self.header.borrow().deadline.store(high as u32 + DEADLINE_STEP, Relaxed);
         }
         let tag = address_at(time) << ADDRESS_SHIFT
-            | (Kind::Enter as u64) << KIND_SHIFT
+            | (EventKind::Enter as u64) << KIND_SHIFT
             | 1 << WINDOW_SHIFT
             | (high % (1 << TSC_HIGH_BITS)) << LAP_BITS;
         self.store(Slot { tag, rest: time % (1 << u32::BITS) });
         time
     }
 
-    fn excerpt(&self) -> Excerpt {
-        Excerpt::read(self, Place::default(), 0).unwrap().unwrap()
+    fn excerpt(&self) -> RingExcerpt {
+        RingExcerpt::read(self, Place::default(), 0).unwrap().unwrap()
     }
 }
 
-impl Process for Writer {
+impl ProcessMemory for Writer {
     fn read(&self, place: Place, into: &mut [u8]) -> Option<()> {
         let Some(at) = (place.address as usize).checked_sub(SLOTS_OFFSET) else {
             let mut header = self.header.borrow_mut();
@@ -88,8 +88,8 @@ impl Process for Writer {
     }
 }
 
-fn times(excerpt: &Excerpt) -> Vec<u64> {
-    let events = excerpt.events(&[0; WINDOWS]).filter(|event| event.kind == Kind::Enter);
+fn times(excerpt: &RingExcerpt) -> Vec<u64> {
+    let events = excerpt.events(&[0; WINDOWS]).filter(|event| event.kind == EventKind::Enter);
     let checked = events.inspect(|event| assert_eq!(event.address, address_at(event.time.0)));
     checked.map(|event| event.time.0).collect()
 }

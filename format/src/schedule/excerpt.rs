@@ -2,90 +2,95 @@
 
 use alloc::vec::Vec;
 
-use super::{Event, Kind, Log, PREEMPTED, Task, Window};
+use super::{PREEMPTED, SchedEvent, SchedKind, SchedLog, Task, TimeWindow};
 use crate::buffer::{Append, OutOfMemory, push};
 use crate::chunk::{self, ThreadName};
 use crate::clock::Ticks;
-use crate::registry::{Header, Process};
+use crate::registry::{ProcessMemory, RegistryHeader};
 use crate::ring;
 
 /// Events copied from a ring, and the times for which none is missing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Excerpt {
-    pub events: Vec<Event>,
-    pub windows: Vec<Window>,
+pub struct SchedExcerpt {
+    pub events: Vec<SchedEvent>,
+    pub windows: Vec<TimeWindow>,
     /// Older events that give threads their first state, moved to the start of the first window.
-    pub earlier: Vec<Event>,
+    pub earlier: Vec<SchedEvent>,
 }
 
-impl Excerpt {
+impl SchedExcerpt {
     /// Copies the events of a stretch of time. What cannot be read counts as empty.
     pub fn read(
-        process: &impl Process,
-        header: &Header,
-        wanted: Window,
-    ) -> Result<Excerpt, OutOfMemory> {
-        let (events, window) = Log::read(process, header, wanted)?.unwrap_or_default();
-        Excerpt::new(events, window)
+        process: &impl ProcessMemory,
+        header: &RegistryHeader,
+        wanted: TimeWindow,
+    ) -> Result<SchedExcerpt, OutOfMemory> {
+        let (events, window) = SchedLog::read(process, header, wanted)?.unwrap_or_default();
+        SchedExcerpt::new(events, window)
     }
 
     /// Finds the events that left these threads in the state that they had when the excerpt begins.
     pub fn look_back(
         &mut self,
-        process: &impl Process,
-        header: &Header,
-        threads: &[ring::Excerpt],
+        process: &impl ProcessMemory,
+        header: &RegistryHeader,
+        threads: &[ring::RingExcerpt],
     ) -> Result<(), OutOfMemory> {
-        let Some(&Window { from, .. }) = self.windows.first() else { return Ok(()) };
+        let Some(&TimeWindow { from, .. }) = self.windows.first() else { return Ok(()) };
         let mut sought = Vec::new();
         threads.iter().try_for_each(|thread| push(&mut sought, thread.tid as u32))?;
-        Log::read_backwards(process, header, from, |event| {
-            let event = Event { time: from, ..*event };
+        SchedLog::read_backwards(process, header, from, |event| {
+            let event = SchedEvent { time: from, ..*event };
             // A switch may be old news for its other thread.
             let arrival = match event.kind {
-                Kind::SWITCH => Event { task: Task::NOBODY, detail: PREEMPTED, ..event },
+                SchedKind::SWITCH => SchedEvent { task: Task::NOBODY, detail: PREEMPTED, ..event },
                 _ => event,
             };
-            let departure = Event { other: Task::NOBODY, ..event };
-            for half in [arrival, departure].into_iter().filter(|half| half.kind != Kind::RENAME) {
+            let departure = SchedEvent { other: Task::NOBODY, ..event };
+            for half in
+                [arrival, departure].into_iter().filter(|half| half.kind != SchedKind::RENAME)
+            {
                 let is_subject = |tid: &u32| half.subjects().any(|task| task.tid == *tid);
                 if let Some(position) = sought.iter().position(is_subject) {
                     push(&mut self.earlier, half)?;
-                    if half.kind != Kind::WAKE {
+                    if half.kind != SchedKind::WAKE {
                         sought.swap_remove(position);
                     }
                 }
             }
-            Ok(event.kind != Kind::LOSS && !sought.is_empty())
+            Ok(event.kind != SchedKind::LOSS && !sought.is_empty())
         })?;
         self.earlier.reverse();
         Ok(())
     }
 
     /// Takes the losses among the events out of the window.
-    pub fn new(mut events: Vec<Event>, mut rest: Window) -> Result<Excerpt, OutOfMemory> {
+    pub fn new(
+        mut events: Vec<SchedEvent>,
+        mut rest: TimeWindow,
+    ) -> Result<SchedExcerpt, OutOfMemory> {
         let (whole, mut losses, mut windows) = (rest, Vec::new(), Vec::new());
-        for loss in events.iter().filter(|event| event.kind == Kind::LOSS) {
+        for loss in events.iter().filter(|event| event.kind == SchedKind::LOSS) {
             push(&mut losses, (Ticks(loss.detail), loss.time))?;
         }
         losses.sort_unstable();
         for (from, to) in losses {
-            push(&mut windows, Window { from: rest.from, to: from.min(rest.to) })?;
+            push(&mut windows, TimeWindow { from: rest.from, to: from.min(rest.to) })?;
             rest.from = rest.from.max(to);
         }
         push(&mut windows, rest)?;
         windows.retain(|window| window.from < window.to);
         events.retain(|event| {
-            event.kind != Kind::LOSS && (whole.from..=whole.to).contains(&event.time)
+            event.kind != SchedKind::LOSS && (whole.from..=whole.to).contains(&event.time)
         });
-        Ok(Excerpt { events, windows, earlier: Vec::new() })
+        Ok(SchedExcerpt { events, windows, earlier: Vec::new() })
     }
 
     /// Fills in the names that perf does not give.
     pub fn name_threads(
         &mut self,
-        threads: &[ring::Excerpt],
-        process: &impl Process,
+        threads: &[ring::RingExcerpt],
+        process: &impl ProcessMemory,
     ) -> Result<(), OutOfMemory> {
         let mut names: Vec<(u64, ThreadName)> = Vec::new();
         threads.iter().try_for_each(|thread| push(&mut names, (thread.tid, thread.name)))?;

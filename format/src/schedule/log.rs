@@ -9,16 +9,16 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::{Event, Window};
+use super::{SchedEvent, TimeWindow};
 use crate::buffer::{OutOfMemory, zeroed};
 use crate::clock::Ticks;
-use crate::registry::{Header, Place, Process};
+use crate::registry::{Place, ProcessMemory, RegistryHeader};
 use crate::settings::FTRACE_EVENTS_IN_BUF;
 
 /// The part of the registry that describes the ring. It has one writer.
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
-pub struct Log {
+pub struct SchedLog {
     pub events: Place,
     /// 0 if there is no ring.
     pub capacity: u64,
@@ -30,13 +30,13 @@ pub struct Log {
     until: AtomicU64,
 }
 
-impl Log {
-    fn place(header: &Header) -> Place {
-        header.place.plus(offset_of!(Header, schedule))
+impl SchedLog {
+    fn place(header: &RegistryHeader) -> Place {
+        header.place.plus(offset_of!(RegistryHeader, schedule))
     }
 
     fn slot(&self, index: u64) -> Place {
-        self.events.plus((index % self.capacity) as usize * size_of::<Event>())
+        self.events.plus((index % self.capacity) as usize * size_of::<SchedEvent>())
     }
 
     /// The indexes, in parts that each lie in one piece of memory.
@@ -51,20 +51,20 @@ impl Log {
     /// Adds the events of a stretch of time. `header` is the registry's or the writer's own copy,
     /// and `store` writes whole words to the process in the order given.
     pub fn append(
-        header: &Header,
-        events: &[Event],
-        watched: Window,
+        header: &RegistryHeader,
+        events: &[SchedEvent],
+        watched: TimeWindow,
         mut store: impl FnMut(Place, &[u8]),
     ) {
         let log = &header.schedule;
         if log.capacity == 0 {
             return;
         }
-        let field = |offset| Log::place(header).plus(offset);
+        let field = |offset| SchedLog::place(header).plus(offset);
         let head = log.head.load(Relaxed) + events.len() as u64;
         let mut rest = &events[events.len().saturating_sub(log.capacity as usize)..];
         if !rest.is_empty() {
-            store(field(offset_of!(Log, reserved)), head.as_bytes());
+            store(field(offset_of!(SchedLog, reserved)), head.as_bytes());
         }
         for run in log.runs(head - rest.len() as u64..head) {
             let part;
@@ -72,7 +72,7 @@ impl Log {
             store(log.slot(run.start), part.as_bytes());
         }
         let from = Some(log.from.load(Relaxed)).filter(|&from| from != 0).unwrap_or(watched.from.0);
-        store(field(offset_of!(Log, head)), [head, from, watched.to.0].as_bytes());
+        store(field(offset_of!(SchedLog, head)), [head, from, watched.to.0].as_bytes());
         log.head.store(head, Relaxed);
         log.from.store(from, Relaxed);
     }
@@ -83,8 +83,8 @@ impl Log {
     }
 
     /// The description as it is now, unless there is no ring or it is damaged.
-    fn current(process: &impl Process, header: &Header) -> Option<Log> {
-        process.get(Log::place(header)).filter(|log: &Log| {
+    fn current(process: &impl ProcessMemory, header: &RegistryHeader) -> Option<SchedLog> {
+        process.get(SchedLog::place(header)).filter(|log: &SchedLog| {
             (1..=FTRACE_EVENTS_IN_BUF.max).contains(&log.capacity)
                 && log.head.load(Relaxed) <= u64::MAX / 2
         })
@@ -98,49 +98,53 @@ impl Log {
     /// Copies as many events as `into` holds. Returns the oldest index that is still intact.
     fn copy(
         &self,
-        process: &impl Process,
-        header: &Header,
+        process: &impl ProcessMemory,
+        header: &RegistryHeader,
         first: u64,
-        into: &mut [Event],
+        into: &mut [SchedEvent],
     ) -> Option<u64> {
         for run in self.runs(first..first + into.len() as u64) {
             let part = (run.start - first) as usize..(run.end - first) as usize;
             process.read(self.slot(run.start), into[part].as_mut_bytes())?;
         }
-        Some(Log::current(process, header)?.reserved.into_inner().saturating_sub(self.capacity))
+        Some(
+            SchedLog::current(process, header)?.reserved.into_inner().saturating_sub(self.capacity),
+        )
     }
 
     /// The events from the start of `wanted` on, and the part of `wanted` that the ring covers.
     pub(super) fn read(
-        process: &impl Process,
-        header: &Header,
-        wanted: Window,
-    ) -> Result<Option<(Vec<Event>, Window)>, OutOfMemory> {
+        process: &impl ProcessMemory,
+        header: &RegistryHeader,
+        wanted: TimeWindow,
+    ) -> Result<Option<(Vec<SchedEvent>, TimeWindow)>, OutOfMemory> {
         // Read first, since the writer moves it last.
-        let to = Log::current(process, header).map(|log| log.until().min(wanted.to));
-        let (Some(to), Some(log)) = (to, Log::current(process, header)) else { return Ok(None) };
+        let to = SchedLog::current(process, header).map(|log| log.until().min(wanted.to));
+        let (Some(to), Some(log)) = (to, SchedLog::current(process, header)) else {
+            return Ok(None);
+        };
         let (first, head) = (log.search(process, wanted.from), log.indexes().end);
-        let mut events: Vec<Event> = zeroed((head - first) as usize)?;
+        let mut events: Vec<SchedEvent> = zeroed((head - first) as usize)?;
         let Some(intact) = log.copy(process, header, first, &mut events) else { return Ok(None) };
         events.drain(..(intact.clamp(first, head) - first) as usize);
         let mut from = wanted.from.max(Ticks(log.from.into_inner()));
         if intact >= first.max(1) {
             from = from.max(events.first().map_or(to, |oldest| oldest.time));
         }
-        Ok(Some((events, Window { from, to })))
+        Ok(Some((events, TimeWindow { from, to })))
     }
 
     /// Shows the events before `time`, the newest first, while `wants_more` says so.
     pub(super) fn read_backwards(
-        process: &impl Process,
-        header: &Header,
+        process: &impl ProcessMemory,
+        header: &RegistryHeader,
         time: Ticks,
-        mut wants_more: impl FnMut(&Event) -> Result<bool, OutOfMemory>,
+        mut wants_more: impl FnMut(&SchedEvent) -> Result<bool, OutOfMemory>,
     ) -> Result<(), OutOfMemory> {
         const BLOCK: u64 = 256;
-        let Some(log) = Log::current(process, header) else { return Ok(()) };
+        let Some(log) = SchedLog::current(process, header) else { return Ok(()) };
         let (oldest, mut end) = (log.indexes().start, log.search(process, time));
-        let mut block: Vec<Event> = zeroed(BLOCK as usize)?;
+        let mut block: Vec<SchedEvent> = zeroed(BLOCK as usize)?;
         while end > oldest {
             let first = end.saturating_sub(BLOCK).max(oldest);
             let block = &mut block[..(end - first) as usize];
@@ -156,7 +160,7 @@ impl Log {
     }
 
     /// The index of the first event that is not older than `time`.
-    fn search(&self, process: &impl Process, time: Ticks) -> u64 {
+    fn search(&self, process: &impl ProcessMemory, time: Ticks) -> u64 {
         let mut indexes = self.indexes();
         while !indexes.is_empty() {
             let middle = indexes.start.midpoint(indexes.end);

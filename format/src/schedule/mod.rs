@@ -10,8 +10,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::chunk::ThreadName;
 use crate::clock::Ticks;
-pub use excerpt::Excerpt;
-pub use log::Log;
+pub use excerpt::SchedExcerpt;
+pub use log::SchedLog;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -29,19 +29,19 @@ impl Task {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
 #[repr(transparent)]
-pub struct Kind(u32);
+pub struct SchedKind(u32);
 
-impl Kind {
+impl SchedKind {
     /// `task` leaves the CPU to `other`. The detail is the kernel's letter for its new state.
-    pub const SWITCH: Kind = Kind(1);
+    pub const SWITCH: SchedKind = SchedKind(1);
     /// `task` wakes `other`. The detail is 1 if it was an interrupt on `task`'s CPU that did.
-    pub const WAKE: Kind = Kind(2);
+    pub const WAKE: SchedKind = SchedKind(2);
     /// `task` starts `other`. The detail is the flags of `clone`.
-    pub const SPAWN: Kind = Kind(3);
+    pub const SPAWN: SchedKind = SchedKind(3);
     /// `other` has its new name.
-    pub const RENAME: Kind = Kind(4);
+    pub const RENAME: SchedKind = SchedKind(4);
     /// Events before this one are missing. The detail is the TSC since which.
-    pub const LOSS: Kind = Kind(5);
+    pub const LOSS: SchedKind = SchedKind(5);
 }
 
 /// The letters for a thread that leaves its CPU, as far as every source tells them apart.
@@ -53,9 +53,9 @@ pub const CLONE_THREAD: u64 = 0x10000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Event {
+pub struct SchedEvent {
     pub time: Ticks,
-    pub kind: Kind,
+    pub kind: SchedKind,
     pub cpu: u32,
     pub detail: u64,
     /// Who was on the CPU.
@@ -63,33 +63,33 @@ pub struct Event {
     pub other: Task,
 }
 
-impl Event {
-    pub fn loss(from: Ticks, to: Ticks) -> Event {
-        Event { time: to, kind: Kind::LOSS, detail: from.0, ..Event::default() }
+impl SchedEvent {
+    pub fn loss(from: Ticks, to: Ticks) -> SchedEvent {
+        SchedEvent { time: to, kind: SchedKind::LOSS, detail: from.0, ..SchedEvent::default() }
     }
 
     pub fn is_exit(&self) -> bool {
-        self.kind == Kind::SWITCH && [EXITED, b'Z'.into(), b'x'.into()].contains(&self.detail)
+        self.kind == SchedKind::SWITCH && [EXITED, b'Z'.into(), b'x'.into()].contains(&self.detail)
     }
 
     /// The threads that the event is about.
     pub fn subjects(&self) -> impl Iterator<Item = &Task> {
-        (self.kind == Kind::SWITCH).then_some(&self.task).into_iter().chain([&self.other])
+        (self.kind == SchedKind::SWITCH).then_some(&self.task).into_iter().chain([&self.other])
     }
 }
 
 /// A record of `SCHEDWIN`: `FTRACETX` has every event between these two times.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Window {
+pub struct TimeWindow {
     pub from: Ticks,
     pub to: Ticks,
 }
 
-impl Window {
-    pub const ALL: Window = Window::since(Ticks(0));
+impl TimeWindow {
+    pub const ALL: TimeWindow = TimeWindow::since(Ticks(0));
 
-    pub const fn since(from: Ticks) -> Window {
-        Window { from, to: Ticks::NEVER }
+    pub const fn since(from: Ticks) -> TimeWindow {
+        TimeWindow { from, to: Ticks::NEVER }
     }
 }

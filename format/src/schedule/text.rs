@@ -2,24 +2,24 @@
 
 use core::fmt;
 
-use super::{Event, Kind, Task};
+use super::{SchedEvent, SchedKind, Task};
 use crate::buffer::{Lossy, until_nul};
 use crate::chunk::{ThreadName, thread_name};
 use crate::clock::Ticks;
 
-const NAMES: [(Kind, &str); 4] = [
-    (Kind::SWITCH, ": sched_switch: "),
-    (Kind::WAKE, ": sched_waking: "),
-    (Kind::SPAWN, ": task_newtask: "),
-    (Kind::RENAME, ": task_rename: "),
+const NAMES: [(SchedKind, &str); 4] = [
+    (SchedKind::SWITCH, ": sched_switch: "),
+    (SchedKind::WAKE, ": sched_waking: "),
+    (SchedKind::SPAWN, ": task_newtask: "),
+    (SchedKind::RENAME, ": task_rename: "),
 ];
 
 /// What ftrace writes for a name that it does not know.
 const UNNAMED: &str = "<...>";
 
-impl Event {
+impl SchedEvent {
     /// `None` for a line that is not one of our four events. Names may hold spaces and dashes.
-    pub fn parse(line: &str) -> Option<Event> {
+    pub fn parse(line: &str) -> Option<SchedEvent> {
         let (kind, (prefix, fields)) =
             NAMES.iter().find_map(|(kind, name)| Some((*kind, line.split_once(name)?)))?;
         let (prefix, time) = prefix.rsplit_once(' ')?;
@@ -31,7 +31,8 @@ impl Event {
         };
         let (name, tid) = who.trim().rsplit_once('-')?;
         let (time, cpu) = (Ticks(time.parse().ok()?), cpu.parse().ok()?);
-        let mut event = Event { time, kind, cpu, task: task(name, tid)?, ..Event::default() };
+        let mut event =
+            SchedEvent { time, kind, cpu, task: task(name, tid)?, ..SchedEvent::default() };
         event.read_fields(fields, flags.trim())?;
         event.task.pid = pid;
         Some(event)
@@ -39,7 +40,7 @@ impl Event {
 
     fn read_fields(&mut self, fields: &str, flags: &str) -> Option<()> {
         match self.kind {
-            Kind::SWITCH => {
+            SchedKind::SWITCH => {
                 let (before, after) = fields.split_once(" ==> next_comm=")?;
                 let (name, rest) = before.strip_prefix("prev_comm=")?.rsplit_once(" prev_pid=")?;
                 self.task = task(name, rest)?;
@@ -47,13 +48,13 @@ impl Event {
                 let (name, rest) = after.rsplit_once(" next_pid=")?;
                 self.other = task(name, rest)?;
             }
-            Kind::WAKE => {
+            SchedKind::WAKE => {
                 let (name, rest) = fields.strip_prefix("comm=")?.rsplit_once(" pid=")?;
                 self.other = task(name, rest)?;
                 self.detail =
                     flags.as_bytes().get(2).is_some_and(|&context| context != b'.').into();
             }
-            Kind::SPAWN => {
+            SchedKind::SPAWN => {
                 let (tid, rest) = fields.strip_prefix("pid=")?.split_once(" comm=")?;
                 let (name, rest) = rest.rsplit_once(" clone_flags=")?;
                 self.other = task(name, tid)?;
@@ -81,21 +82,21 @@ fn task(name: &str, tid: &str) -> Option<Task> {
 }
 
 /// A whole line, or nothing for a loss. Priorities are not kept, but readers expect the fields.
-impl fmt::Display for Event {
+impl fmt::Display for SchedEvent {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Some((_, event)) = NAMES.iter().find(|(kind, _)| *kind == self.kind) else {
             return Ok(());
         };
-        let Event { time: Ticks(time), cpu, detail, task: Task { tid, pid, .. }, .. } = *self;
+        let SchedEvent { time: Ticks(time), cpu, detail, task: Task { tid, pid, .. }, .. } = *self;
         let (name, other_name, other) = (Name(&self.task), Name(&self.other), self.other.tid);
         match pid {
             0 => write!(f, "{name}-{tid} (-------)"),
             _ => write!(f, "{name}-{tid} ({pid:7})"),
         }?;
-        let flags = if self.kind == Kind::WAKE && detail != 0 { "d.h2" } else { "d..2" };
+        let flags = if self.kind == SchedKind::WAKE && detail != 0 { "d.h2" } else { "d..2" };
         write!(f, " [{cpu:03}] {flags} {time}{event}")?;
         match self.kind {
-            Kind::SWITCH => {
+            SchedKind::SWITCH => {
                 let state = Some(detail as u8 as char).filter(char::is_ascii_alphabetic);
                 writeln!(
                     f,
@@ -104,8 +105,10 @@ impl fmt::Display for Event {
                     state.unwrap_or('S')
                 )
             }
-            Kind::WAKE => writeln!(f, "comm={other_name} pid={other} prio=120 target_cpu={cpu:03}"),
-            Kind::SPAWN => {
+            SchedKind::WAKE => {
+                writeln!(f, "comm={other_name} pid={other} prio=120 target_cpu={cpu:03}")
+            }
+            SchedKind::SPAWN => {
                 writeln!(f, "pid={other} comm={other_name} clone_flags={detail:x} oom_score_adj=0")
             }
             _ => writeln!(f, "pid={other} oldcomm={name} newcomm={other_name} oom_score_adj=0"),

@@ -2,7 +2,7 @@
 
 mod model;
 
-use funtrace_format::event::Kind;
+use funtrace_format::event::EventKind;
 
 use super::{Callee, CulledFunctions, Naming, Rebuilder, Step};
 use crate::trace::{Call, FunctionId, Nanos};
@@ -36,17 +36,17 @@ fn check(events: &str, expected: &str) {
     for (event, time) in events.split(',').zip((10..).step_by(10)) {
         let mut words = event.split_whitespace();
         let kind = match words.next().unwrap() {
-            "+" => Kind::Enter,
-            "-" => Kind::Return,
-            "{" => Kind::EnterInFrame,
-            "}" => Kind::ReturnInFrame,
-            "back-in" => Kind::ReturnToCaller,
-            "catch" => Kind::Catch,
-            "from" => Kind::Departure,
-            "unwind" => Kind::Unwind,
-            "jump" => Kind::Jump,
-            "switch" => Kind::Switch,
-            "exit" => Kind::ThreadExit,
+            "+" => EventKind::Enter,
+            "-" => EventKind::Return,
+            "{" => EventKind::EnterInFrame,
+            "}" => EventKind::ReturnInFrame,
+            "back-in" => EventKind::ReturnToCaller,
+            "catch" => EventKind::Catch,
+            "from" => EventKind::Departure,
+            "unwind" => EventKind::Unwind,
+            "jump" => EventKind::Jump,
+            "switch" => EventKind::Switch,
+            "exit" => EventKind::ThreadExit,
             other => panic!("{other}"),
         };
         let mut step = Step { kind, callee: callee(0), stack: 0, time: Nanos(time) };

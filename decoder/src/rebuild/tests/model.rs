@@ -1,6 +1,6 @@
 //! A machine that plays a random program, logs what the runtime would, and knows the true tree.
 
-use funtrace_format::event::Kind;
+use funtrace_format::event::EventKind;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -88,7 +88,7 @@ impl Machine {
         Nanos(100 * (self.steps.len() as u64 + 1))
     }
 
-    fn log(&mut self, kind: Kind, function: u32, stack: u64) -> Nanos {
+    fn log(&mut self, kind: EventKind, function: u32, stack: u64) -> Nanos {
         let time = self.now();
         self.steps.push(Step { kind, callee: callee(function), stack, time });
         time
@@ -122,8 +122,8 @@ impl Machine {
             Action::Jump { levels } => {
                 let target = self.host(top.saturating_sub(levels));
                 let Frame { function, body, .. } = self.frames[target];
-                self.log(Kind::Departure, 0, self.top().body);
-                let time = self.log(Kind::Jump, function, body);
+                self.log(EventKind::Departure, 0, self.top().body);
+                let time = self.log(EventKind::Jump, function, body);
                 self.abandon(target + 1, time, Notes::JUMPED_OVER);
             }
             Action::Throw { levels, has_destructors } => {
@@ -145,7 +145,7 @@ impl Machine {
         });
     }
 
-    fn hook(&mut self, frame: Frame, [outside, inside]: [Kind; 2]) -> Nanos {
+    fn hook(&mut self, frame: Frame, [outside, inside]: [EventKind; 2]) -> Nanos {
         match self.hooks {
             Hooks::OutsideFrames => self.log(outside, frame.function, frame.entry),
             Hooks::Gcc | Hooks::Clang => self.log(inside, frame.function, frame.body),
@@ -154,7 +154,7 @@ impl Machine {
 
     fn enter(&mut self, frame: Frame) {
         let call = (frame.function < UNTRACED).then(|| {
-            let start = self.hook(frame, [Kind::Enter, Kind::EnterInFrame]);
+            let start = self.hook(frame, [EventKind::Enter, EventKind::EnterInFrame]);
             let parent = self.frames.iter().rev().find_map(|frame| frame.call);
             let call = Call::new(callee(frame.function).id, start, start);
             self.truth.push(TrueCall { call, parent, logged_its_return: false });
@@ -166,7 +166,7 @@ impl Machine {
     fn leave(&mut self, notes: Notes) {
         let mut time = self.now();
         if let Some(call) = self.top().call {
-            time = self.hook(self.top(), [Kind::Return, Kind::ReturnInFrame]);
+            time = self.hook(self.top(), [EventKind::Return, EventKind::ReturnInFrame]);
             self.truth[call].logged_its_return = true;
         }
         self.abandon(self.frames.len() - 1, time, notes);
@@ -188,12 +188,12 @@ impl Machine {
                 continue;
             }
             if landed_in.replace(self.host(depth)) != landed_in {
-                self.log(Kind::Departure, 0, self.top().body - 1600);
-                let time = self.log(Kind::Unwind, 0, body);
+                self.log(EventKind::Departure, 0, self.top().body - 1600);
+                let time = self.log(EventKind::Unwind, 0, body);
                 self.abandon(depth + 1, time, Notes::UNWOUND);
             }
             if depth == catcher {
-                self.log(Kind::Catch, function, body);
+                self.log(EventKind::Catch, function, body);
                 return;
             }
             if has_destructors {
@@ -227,7 +227,7 @@ impl Machine {
 fn any_step() -> impl Strategy<Value = Step> {
     let stack = prop_oneof![0..40u64, (0..40u64).prop_map(|n| n << 15), any::<u64>()];
     (0..13u64, 0..4u32, stack, 0..300u64).prop_map(|(kind, function, stack, time)| {
-        let (kind, stack) = (Kind::from_number(kind), stack.saturating_mul(8));
+        let (kind, stack) = (EventKind::from_number(kind), stack.saturating_mul(8));
         Step { kind, callee: callee(function), stack, time: Nanos(time) }
     })
 }

@@ -1,0 +1,136 @@
+//! A running process, read through `/proc` without its help.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, anyhow, bail};
+use funtrace_format::chunk::{ThreadName, thread_name};
+use funtrace_format::clock::Ticks;
+use funtrace_format::modules;
+use funtrace_format::registry::{Place, ProcessMemory, RegistryHeader};
+use funtrace_format::schedule::TimeWindow;
+use funtrace_format::snapshot::{Snapshot, copy_rings};
+
+pub struct Live {
+    pid: u32,
+    /// The folder of a living thread. The process's own shows no memory once its main thread has ended.
+    folder: PathBuf,
+    memory: File,
+}
+
+pub fn read_thread_name(pid: u32, tid: u64) -> Option<ThreadName> {
+    let line = fs::read(format!("/proc/{pid}/task/{tid}/comm")).ok()?;
+    Some(thread_name(line.strip_suffix(b"\n")?))
+}
+
+impl Live {
+    pub fn open(pid: u32) -> anyhow::Result<Live> {
+        Live::open_with(pid, File::options().read(true))
+    }
+
+    pub fn open_for_patching(pid: u32) -> anyhow::Result<Live> {
+        Live::open_with(pid, File::options().read(true).write(true))
+    }
+
+    fn open_with(pid: u32, options: &fs::OpenOptions) -> anyhow::Result<Live> {
+        let open = || -> io::Result<Live> {
+            for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
+                let folder = thread?.path();
+                match fs::read_link(folder.join("exe")) {
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                    _ => {
+                        return Ok(Live { pid, memory: options.open(folder.join("mem"))?, folder });
+                    }
+                }
+            }
+            Err(io::ErrorKind::NotFound.into())
+        };
+        open().map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => anyhow!("there is no running process {pid}"),
+            io::ErrorKind::PermissionDenied => anyhow!(
+                "no permission to access the memory of process {pid}: it takes what a debugger \
+                 needs (root, or the same user with kernel.yama.ptrace_scope=0)"
+            ),
+            _ => anyhow!("cannot access the memory of process {pid}: {error}"),
+        })
+    }
+
+    /// False also for a process that has ended and not been waited for.
+    pub fn is_running(pid: u32) -> bool {
+        let state = fs::read(format!("/proc/{pid}/statm"));
+        state.is_ok_and(|sizes| !sizes.starts_with(b"0 "))
+    }
+
+    pub fn maps(&self) -> io::Result<Vec<u8>> {
+        fs::read(self.folder.join("maps"))
+    }
+
+    /// Writes even to code, as a debugger does.
+    pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
+        self.memory.write_all_at(bytes, address)
+    }
+
+    /// The header of the process's registry.
+    pub fn header(&self) -> anyhow::Result<RegistryHeader> {
+        let pid = self.pid;
+        let maps =
+            self.maps().with_context(|| format!("cannot read the mappings of process {pid}"))?;
+        let candidates = modules::mappings(&maps).filter(|mapping| {
+            let is_plain_memory = mapping.path.is_empty() || mapping.path == b"/memfd:funtrace";
+            is_plain_memory && mapping.permissions.starts_with(b"rw")
+        });
+        let found =
+            super::find_registry(self, candidates.map(|mapping| mapping.start..mapping.end));
+        match found.with_context(|| format!("cannot read process {pid}"))? {
+            None if fs::read_link(self.folder.join("exe"))
+                .is_ok_and(|exe| exe.ends_with("funtrace")) =>
+            {
+                bail!("process {pid} is funtrace itself: name its child, or send it SIGTRAP")
+            }
+            None => bail!("process {pid} is not traced: build it with `funtrace cc`"),
+            Some(header) if self.own_pid().is_some_and(|own| own != header.pid) => {
+                bail!("process {pid} has made no traced call since it was forked")
+            }
+            Some(header) => Ok(header),
+        }
+    }
+
+    /// The pid that the process knows itself by, which in a container is not ours for it.
+    fn own_pid(&self) -> Option<u64> {
+        let status = fs::read(self.folder.join("status")).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let pids = status.lines().find_map(|line| line.strip_prefix("NStgid:"))?;
+        pids.split_whitespace().next_back()?.parse().ok()
+    }
+
+    /// `known` brought up to date: the runtime does not see a plain `dlopen`.
+    pub fn scan_modules(&self, known: &[u8]) -> Option<Vec<u8>> {
+        let maps = self.maps().ok().filter(|maps| !maps.is_empty())?;
+        modules::scan(self, &maps, known).ok()
+    }
+
+    pub fn snapshot(&self) -> anyhow::Result<Snapshot> {
+        let registry = self.header()?.place;
+        let snapshot = Snapshot::around(self, registry, copy_rings(self, registry, Ticks(0))?)?;
+        let mut snapshot =
+            snapshot.with_context(|| format!("process {} has just ended", self.pid))?;
+        snapshot.modules = self.scan_modules(&snapshot.modules).unwrap_or(snapshot.modules);
+        Ok(snapshot.with_schedule(self, TimeWindow::ALL)?)
+    }
+}
+
+impl ProcessMemory for Live {
+    fn read(&self, place: Place, into: &mut [u8]) -> Option<()> {
+        self.memory.read_exact_at(into, place.address).ok()
+    }
+
+    fn thread_name(&self, tid: u64) -> Option<ThreadName> {
+        read_thread_name(self.pid, tid)
+    }
+
+    fn now(&self) -> Ticks {
+        super::now()
+    }
+}

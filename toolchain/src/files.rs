@@ -1,0 +1,138 @@
+//! The header and the libraries, which this program carries and unpacks into the user's cache.
+
+use std::hash::{Hash, Hasher};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, bail};
+use funtrace_format::link::DEFAULTS_BYTES;
+
+macro_rules! built {
+    ($name:literal) => {
+        include_bytes!(concat!(env!("OUT_DIR"), "/", $name))
+    };
+}
+
+macro_rules! library {
+    ($name:literal) => {
+        (concat!("lib/", $name), built!($name))
+    };
+}
+
+const FILES: &[(&str, &[u8])] = &[
+    ("include/funtrace.h", include_bytes!("../../include/funtrace.h")),
+    library!("libfuntrace.a"),
+    library!("libfuntrace_static_cxx.a"),
+    library!("libfuntrace_static.a"),
+    library!("libfuntrace_stub.a"),
+    library!("libfuntrace_loader.a"),
+    library!("libfuntrace_bare.a"),
+    library!("libfuntrace.so"),
+    (
+        "lib/funtrace-lto.specs",
+        b"*cc1_options:\n+ %{,lto:-fprofile -mfentry -minstrument-return=call}\n",
+    ),
+    // `-lfuntrace_interpose` brings the interposers into a dynamic link and nothing into a static one.
+    library!("libfuntrace_interpose_libc.a"),
+    ("lib/libfuntrace_interpose.so", b"INPUT(-lfuntrace_interpose_libc)\n"),
+    ("lib/libfuntrace_interpose.a", b"!<arch>\n"),
+];
+
+/// A folder with `include/` and `lib/`.
+#[derive(Clone)]
+pub struct Prefix(PathBuf);
+
+impl Prefix {
+    /// A folder named for its contents, so that releases never disturb each other's programs.
+    pub fn in_cache() -> anyhow::Result<Prefix> {
+        let name = format!("{}-{:016x}", env!("CARGO_PKG_VERSION"), hash(FILES));
+        let cache = user_cache().filter(|cache| is_plain(cache));
+        let at_home = cache.map(|cache| Prefix::unpack(cache.join(&name)));
+        at_home
+            .and_then(Result::ok)
+            .map_or_else(|| Prefix::unpack(private_temporary_folder()?.join(name)), Ok)
+    }
+
+    /// Writes whichever files are missing or damaged.
+    pub fn unpack(folder: PathBuf) -> anyhow::Result<Prefix> {
+        let prefix = Prefix(folder);
+        FILES.iter().try_for_each(|(name, contents)| prefix.write(name, contents))?;
+        Ok(prefix)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> anyhow::Result<()> {
+        write_if_different(&self.0.join(name), contents.as_ref())
+    }
+
+    pub fn include(&self) -> PathBuf {
+        self.0.join("include")
+    }
+
+    pub fn lib(&self) -> PathBuf {
+        self.0.join("lib")
+    }
+
+    pub fn shared_library(&self) -> PathBuf {
+        self.lib().join("libfuntrace.so")
+    }
+
+    /// The name in `lib/` of an object that gives a program these settings, each `NAME=VALUE`.
+    pub fn defaults_object(&self, settings: &[String]) -> anyhow::Result<String> {
+        let mut text = settings.join("\0").into_bytes();
+        text.resize(DEFAULTS_BYTES, 0);
+        let mut object = built!("defaults.o").to_vec();
+        let blank =
+            object.windows(DEFAULTS_BYTES).position(|bytes| bytes == [b'?'; DEFAULTS_BYTES]);
+        object[blank.expect("defaults.s has a blank note")..][..DEFAULTS_BYTES]
+            .copy_from_slice(&text);
+        let name = format!("funtrace-defaults-{:016x}.o", hash(&text));
+        write_if_different(&self.lib().join(&name), &object)?;
+        Ok(name)
+    }
+}
+
+/// The dynamic linker and shells split or expand paths at these.
+fn is_plain(path: &Path) -> bool {
+    !path
+        .to_string_lossy()
+        .contains([' ', '\t', '\n', ':', ',', '$', '\'', '"', '\\', '*', '?', '['])
+}
+
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = rustc_hash::FxHasher::default();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// Programs will load code from it, so it must not be a folder that another user made.
+fn private_temporary_folder() -> anyhow::Result<PathBuf> {
+    let user = rustix::process::geteuid().as_raw();
+    let temporary = Some(env::temp_dir()).filter(|path| path.is_absolute() && is_plain(path));
+    let folder = temporary.unwrap_or_else(|| "/tmp".into()).join(format!("funtrace-{user}"));
+    let _ = fs::DirBuilder::new().mode(0o755).create(&folder);
+    let metadata = fs::symlink_metadata(&folder)
+        .with_context(|| format!("cannot create {}", folder.display()))?;
+    if !metadata.is_dir() || metadata.uid() != user || metadata.mode() & 0o022 != 0 {
+        bail!("{} is not a private folder; set XDG_CACHE_HOME to one", folder.display());
+    }
+    Ok(folder)
+}
+
+/// Parallel compilers may be reading the file, so it appears whole or not at all.
+fn write_if_different(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
+    if fs::read(path).is_ok_and(|old| old == contents) {
+        return Ok(());
+    }
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    funtrace_files::replace(path, contents, fs::Permissions::from_mode(0o644))
+}
+
+/// Our folder in the user's cache.
+pub fn user_cache() -> Option<PathBuf> {
+    let absolute =
+        |variable| env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    let cache = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")));
+    Some(cache?.join("funtrace"))
+}
