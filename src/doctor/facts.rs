@@ -1,7 +1,6 @@
 //! What the files of a program and its libraries say about them.
 
-use std::path::{self, Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, ensure};
@@ -16,8 +15,6 @@ use object::{
 
 use funtrace_record::code::{Census, Module};
 
-/// The system's own, because the one that a program names is the program's code.
-const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
 const SYSTEM_LIBRARIES: [&str; 5] =
     ["/usr/local/lib", "/usr/lib", "/usr/lib64", "/usr/lib/x86_64-linux-gnu", "/lib"];
 
@@ -147,31 +144,6 @@ impl Facts {
             .map(|folder| folder.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin))
             .map(|folder| Path::new(&folder).join("libfuntrace.so"))
             .find(|library| library.is_file())
-    }
-
-    /// The libraries that would be loaded with it, in the order in which symbols are looked up.
-    /// One that is not found is an `Err` with its name.
-    pub fn libraries(&self) -> anyhow::Result<Vec<Result<PathBuf, String>>> {
-        if self.is_static() {
-            return Ok(Vec::new());
-        }
-        let mut loader = Command::new(LOADER);
-        loader.env("LD_TRACE_LOADED_OBJECTS", "1").arg(path::absolute(&self.path)?);
-        let listing =
-            loader.stdin(Stdio::null()).output().with_context(|| format!("cannot run {LOADER}"))?;
-        let library = |line: &str| {
-            if let Some(name) = line.strip_suffix(" => not found") {
-                return Some(Err(name.to_owned()));
-            }
-            let (found, _address) = line.rsplit_once(" (0x")?;
-            let path = found.split_once(" => ").map_or(found, |(_, path)| path);
-            (path.contains('/') && path != LOADER).then(|| Ok(path.into()))
-        };
-        Ok(String::from_utf8_lossy(&listing.stdout)
-            .lines()
-            .map(str::trim)
-            .filter_map(library)
-            .collect())
     }
 }
 

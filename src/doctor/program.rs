@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use funtrace_decoder::symbols::Search;
+use funtrace_record::code::{Library, libraries};
+use funtrace_toolchain::find_program;
 
 use super::facts::{Facts, Ours};
 use super::{Finding, Section};
-use funtrace_toolchain::find_program;
 
 const ENTRY_HOOKS: [&str; 2] = ["__cyg_profile_func_enter", "__fentry__"];
 
@@ -18,11 +19,12 @@ pub fn program(name: &OsStr, debug_dirs: Vec<PathBuf>) -> anyhow::Result<Vec<Sec
     let path = here.or_else(|| find_program(name));
     let path = path.with_context(|| format!("there is no program {}", name.display()))?;
     let search = Search { debug_dirs, ..Search::default() };
-    let (mut modules, mut missing) = (vec![Facts::read(&path, &search)?], Vec::new());
-    for library in modules[0].libraries()? {
+    let mut modules = vec![Facts::read(&path, &search)?];
+    let mut missing = Vec::new();
+    for library in libraries(&path)? {
         match library {
-            Ok(path) => modules.push(Facts::read(&path, &search)?),
-            Err(name) => missing.push(name),
+            Library::Found(path) => modules.push(Facts::read(&path, &search)?),
+            Library::Missing(name) => missing.push(name),
         }
     }
 

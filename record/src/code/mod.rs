@@ -3,6 +3,7 @@
 mod arguments;
 mod census;
 mod layout;
+mod libraries;
 mod linked;
 mod loaded;
 mod relocatable;
@@ -18,6 +19,7 @@ use rustc_hash::FxHashMap;
 pub use census::Census;
 pub use layout::Function;
 use layout::{Hook, Layout};
+pub use libraries::{Library, libraries};
 pub use linked::{Module, Modules};
 pub use loaded::{Loaded, LoadedCode, loaded_since};
 pub use relocatable::ObjectFile;
