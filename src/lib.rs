@@ -6,6 +6,7 @@ mod compare;
 mod decoding;
 mod destination;
 mod doctor;
+pub mod notices;
 mod progress;
 mod tui;
 mod viewer;

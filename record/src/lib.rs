@@ -2,9 +2,12 @@
 
 pub mod code;
 pub mod cull;
+mod notice;
 pub mod process;
 pub mod supervisor;
 pub mod trace_file;
+
+pub use notice::{Notice, Notices};
 
 fn say(message: impl std::fmt::Display) {
     use std::io::Write;
