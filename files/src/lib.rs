@@ -1,5 +1,7 @@
 //! Replacing a file that others may be reading or running.
 
+pub mod text;
+
 use std::fs::{self, Permissions};
 use std::io::Write;
 use std::path::Path;

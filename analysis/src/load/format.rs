@@ -49,3 +49,8 @@ impl Format {
         !matches!(self, Format::Recording | Format::Perf)
     }
 }
+
+/// Whether `head` starts one of the binary formats, which must not be decoded as text.
+pub fn is_binary(head: &[u8]) -> bool {
+    is_recording(head) || perf::recognises(head)
+}

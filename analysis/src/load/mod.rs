@@ -103,6 +103,9 @@ impl From<RecordingError> for Problem {
     }
 }
 
+/// Ends the error for a file with NUL bytes, which is how UTF-16 looks when it is read as UTF-8.
+const ENCODINGS: &str = "text must be UTF-8, or UTF-16 with a byte-order mark";
+
 /// The most events that one file may have.
 const MAX_EVENTS: usize = 256;
 
@@ -214,7 +217,7 @@ impl Loader {
             Some(Format::Callgrind) => callgrind::read(stream, self.skip_stacks).map(Input::from),
             Some(Format::Csv { delimiter }) => report_csv::read(stream, delimiter).map(Input::from),
             Some(Format::Collapsed) => collapsed::read(stream).map(Input::from),
-            None => Err(Problem::Unusable(format!("it is not {KNOWN_FORMATS}"))),
+            None => Err(Problem::Unusable(format!("it is not {KNOWN_FORMATS}; {ENCODINGS}"))),
         }
     }
 }
@@ -257,6 +260,9 @@ pub fn read_lines(path: &Path) -> Result<Vec<String>, LoadError> {
         let (monitor, mut lines) = (Monitor::default(), Vec::new());
         let mut stream = Stream::open(File::open(path)?, &monitor)?;
         while let Some(line) = stream.next_line()? {
+            if line.contains(&0) {
+                return Err(stream.malformed_line(format!("there is a NUL byte; {ENCODINGS}")));
+            }
             lines.push(String::from_utf8_lossy(line).into_owned());
         }
         Ok(lines)

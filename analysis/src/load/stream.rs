@@ -4,7 +4,9 @@ use std::io::{self, Read};
 
 use flate2::read::MultiGzDecoder;
 use funtrace_decoder::recording::MAX_IN_MEMORY;
+use funtrace_files::text;
 
+use super::format::is_binary;
 use super::{Monitor, Problem};
 
 const PIECE: usize = 256 << 10;
@@ -12,6 +14,7 @@ const PIECE: usize = 256 << 10;
 pub const MAX_ITEM: usize = 64 << 20;
 /// Compression inside compression is unwrapped this many times.
 const MAX_GZIP_LAYERS: usize = 4;
+const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b, 8];
 
 pub struct Stream<'a> {
     source: Box<dyn Read + 'a>,
@@ -23,59 +26,38 @@ pub struct Stream<'a> {
     line_start: usize,
     dropped_bytes: u64,
     dropped_lines: u64,
-    /// Whether these are the source's own bytes.
+    /// Whether the source is binary and not compressed, so that its file can be mapped instead.
     pub is_verbatim: bool,
 }
 
 impl<'a> Stream<'a> {
-    /// Unwraps gzip, turns UTF-16 into UTF-8 and drops a byte-order mark. The first piece is then unread.
+    /// Decompresses gzip and, unless the content is binary, decodes it to UTF-8. The start of the
+    /// result is then in [`Stream::unread`].
     pub fn open(source: impl Read + 'a, monitor: &'a Monitor) -> Result<Stream<'a>, Problem> {
-        let mut stream = Stream::new(Box::new(monitor.watch(source)), monitor, true)?;
+        let mut stream = Stream::new(monitor.watch(source), monitor)?;
+        stream.is_verbatim = true;
         for _ in 0..MAX_GZIP_LAYERS {
-            if stream.unread().starts_with(&[0x1f, 0x8b, 8]) {
-                stream = Stream::new(
-                    Box::new(Gzip(MultiGzDecoder::new(stream.into_reader()))),
-                    monitor,
-                    false,
-                )?;
+            if stream.unread().starts_with(GZIP_MAGIC) {
+                stream = Stream::new(Gzip(MultiGzDecoder::new(stream.into_reader())), monitor)?;
             }
         }
-        let decode_unit: Option<fn([u8; 2]) -> u16> = match stream.unread() {
-            [0xff, 0xfe, ..] | [1..128, 0, 1..128, 0, ..] => Some(u16::from_le_bytes),
-            [0xfe, 0xff, ..] | [0, 1..128, 0, 1..128, ..] => Some(u16::from_be_bytes),
-            _ => None,
-        };
-        if let Some(decode_unit) = decode_unit {
-            let text = Utf16 {
-                source: stream.into_reader(),
-                decode_unit,
-                bytes: Vec::new(),
-                text: Default::default(),
-            };
-            stream = Stream::new(Box::new(text), monitor, false)?;
+        if is_binary(stream.unread()) {
+            Ok(stream)
+        } else {
+            Stream::new(text::decode(stream.into_reader()), monitor)
         }
-        if stream.unread().starts_with(BYTE_ORDER_MARK) {
-            stream.consume(BYTE_ORDER_MARK.len());
-            stream.is_verbatim = false;
-        }
-        Ok(stream)
     }
 
-    fn new(
-        source: Box<dyn Read + 'a>,
-        monitor: &'a Monitor,
-        is_verbatim: bool,
-    ) -> Result<Stream<'a>, Problem> {
-        let buffer = Vec::new();
+    fn new(source: impl Read + 'a, monitor: &'a Monitor) -> Result<Stream<'a>, Problem> {
         let mut stream = Stream {
-            source,
+            source: Box::new(source),
             monitor,
-            buffer,
+            buffer: Vec::new(),
             start: 0,
             line_start: 0,
             dropped_bytes: 0,
             dropped_lines: 0,
-            is_verbatim,
+            is_verbatim: false,
         };
         stream.refill()?;
         Ok(stream)
@@ -124,9 +106,7 @@ impl<'a> Stream<'a> {
         };
         self.line_start = self.start;
         self.start += length;
-        let line = &self.buffer[self.line_start..self.start];
-        // Files that were joined with `cat` have marks in the middle.
-        Ok(Some(line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii()))
+        Ok(Some(self.buffer[self.line_start..self.start].trim_ascii()))
     }
 
     /// A problem with the line last handed out.
@@ -170,8 +150,6 @@ impl<'a> Stream<'a> {
     }
 }
 
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-
 fn newlines(bytes: &[u8]) -> u64 {
     memchr::memchr_iter(b'\n', bytes).count() as u64
 }
@@ -184,29 +162,5 @@ impl<R: Read> Read for Gzip<R> {
         self.0
             .read(out)
             .map_err(|error| io::Error::new(error.kind(), format!("cannot unpack gzip: {error}")))
-    }
-}
-
-struct Utf16<R> {
-    source: R,
-    decode_unit: fn([u8; 2]) -> u16,
-    /// Read but not decoded yet.
-    bytes: Vec<u8>,
-    text: io::Cursor<String>,
-}
-
-impl<R: Read> Read for Utf16<R> {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        if self.text.position() == self.text.get_ref().len() as u64 {
-            let is_last =
-                self.source.by_ref().take(PIECE as u64).read_to_end(&mut self.bytes)? < PIECE;
-            let mut units: Vec<u16> =
-                self.bytes.as_chunks().0.iter().copied().map(self.decode_unit).collect();
-            // The first half of a surrogate pair waits for the second.
-            units.pop_if(|unit| !is_last && (0xd800..0xdc00).contains(unit));
-            self.bytes.drain(..units.len() * 2);
-            self.text = io::Cursor::new(String::from_utf16_lossy(&units));
-        }
-        self.text.read(out)
     }
 }

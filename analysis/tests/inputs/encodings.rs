@@ -1,5 +1,6 @@
 //! Ordinary variations of a text file change nothing.
 
+use funtrace_analysis::load::read_lines;
 use funtrace_fuzz::{gzip, utf16};
 
 use crate::*;
@@ -21,7 +22,6 @@ fn each_text_format_gives_one_answer_however_it_is_stored() {
             ("a BOM", marked.clone().into()),
             ("UTF-16LE", utf16(&marked, u16::to_le_bytes)),
             ("UTF-16BE", utf16(&marked, u16::to_be_bytes)),
-            ("UTF-16 with no BOM", utf16(text, u16::to_le_bytes)),
             ("tabs", tabbed.into()),
             ("blank lines", format!("\n \n{}", text.replace('\n', "\n\n \t\n")).into()),
             ("no last newline", text.trim_end().into()),
@@ -31,6 +31,37 @@ fn each_text_format_gives_one_answer_however_it_is_stored() {
         ];
         for (variant, bytes) in variants {
             assert_eq!(try_load(bytes).map(csv).as_ref(), Ok(&expected), "{variant}");
+        }
+    }
+}
+
+#[test]
+fn utf16_without_a_byte_order_mark_is_refused_with_the_reason() {
+    const REASON: &str = "text must be UTF-8, or UTF-16 with a byte-order mark";
+    for byte_order in [u16::to_le_bytes, u16::to_be_bytes] {
+        for text in [CHROME, COLLAPSED, CALLGRIND, CSV] {
+            let error = try_load(utf16(text, byte_order)).unwrap_err();
+            assert!(error.starts_with("in: ") && error.ends_with(REASON), "{error}");
+        }
+        let names = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&names, utf16("parse\nread\n", byte_order)).unwrap();
+        let error = read_lines(names.path()).unwrap_err().to_string();
+        assert!(error.ends_with(REASON), "{error}");
+    }
+}
+
+#[test]
+fn a_latin1_byte_spoils_only_its_own_character() {
+    let inputs: [&[u8]; 4] = [
+        b"[{\"ph\":\"X\",\"ts\":0,\"dur\":0.005,\"name\":\"caf\xe9s\"}]",
+        b"caf\xe9s 5",
+        b"events: Ir\nfn=caf\xe9s\n1 5\n",
+        b"function,self\ncaf\xe9s,5\n",
+    ];
+    for input in inputs {
+        for mark in ["", "\u{feff}"] {
+            let profile = load([mark.as_bytes(), input].concat());
+            assert_eq!(rows(profile, columns("self")), ["5,caf\u{fffd}s"]);
         }
     }
 }

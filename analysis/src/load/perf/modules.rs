@@ -54,16 +54,16 @@ impl Listing {
 
     /// The map that a JIT compiler leaves for perf: a start, a size and a name on each line.
     fn jit(path: &str) -> Listing {
-        let text = Some(Path::new(path))
-            .filter(|path| path.is_file())
-            .and_then(|path| fs::read(path).ok());
+        // Anyone can leave a FIFO in /tmp, and opening one would block.
+        if !Path::new(path).is_file() {
+            return Listing::default();
+        }
+        let text = funtrace_files::text::read(path).unwrap_or_default();
         let hex = |word: &str| u64::from_str_radix(word.trim_start_matches("0x"), 16).ok();
-        Listing::new(String::from_utf8_lossy(&text.unwrap_or_default()).lines().filter_map(
-            |line| {
-                let mut words = line.splitn(3, ' ');
-                Some((hex(words.next()?)?, hex(words.next()?)?, words.next()?.to_owned()))
-            },
-        ))
+        Listing::new(text.lines().filter_map(|line| {
+            let mut words = line.splitn(3, ' ');
+            Some((hex(words.next()?)?, hex(words.next()?)?, words.next()?.to_owned()))
+        }))
     }
 
     /// The PLT has an entry for each jump slot, in the order of the slots.
