@@ -14,6 +14,7 @@ mod plugins;
 mod production;
 mod profiles;
 mod random_programs;
+mod released_runtime;
 mod soak;
 pub mod support;
 mod surviving;

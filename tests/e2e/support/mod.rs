@@ -2,16 +2,20 @@
 
 mod cuts;
 mod handmade;
+mod kernel;
 mod paths;
 mod perfetto;
 mod run;
 mod sandbox;
 mod tmux;
 mod tools;
+mod traces;
 
 pub use cuts::check_every_cut;
+pub use kernel::kernel_allows_perf;
 pub use perfetto::{Imported, Perfetto};
 pub use run::{Outcome, Run};
-pub use sandbox::{FUNTRACE, Sandbox, program};
+pub use sandbox::{FUNTRACE, Sandbox, program, repository_file};
 pub use tmux::Tmux;
 pub use tools::{have, have_python_module, installed, skip};
+pub use traces::{called_functions, calls, culled_functions, edges, sleeps_in};

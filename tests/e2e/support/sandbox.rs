@@ -7,9 +7,14 @@ use std::{env, fs};
 
 pub const FUNTRACE: &str = env!("CARGO_BIN_EXE_funtrace");
 
+/// The absolute path of a file in this repository.
+pub fn repository_file(name: &str) -> String {
+    format!("{}/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
 /// The path of a file in `tests/programs`.
 pub fn program(name: &str) -> String {
-    format!("{}/tests/programs/{name}", env!("CARGO_MANIFEST_DIR"))
+    repository_file(&format!("tests/programs/{name}"))
 }
 
 pub struct Sandbox(tempfile::TempDir);
