@@ -10,7 +10,7 @@ use funtrace_decoder::trace::Nanos;
 use funtrace_decoder::{Recording, Selection, Trace};
 use regex::Regex;
 
-use crate::commands::profiles::Symbols;
+use crate::options::Symbols;
 use crate::progress::Progress;
 use crate::say;
 

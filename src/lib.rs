@@ -7,7 +7,9 @@ mod decoding;
 mod destination;
 mod doctor;
 pub mod notices;
+mod options;
 mod progress;
+mod terminal;
 mod tui;
 mod viewer;
 
