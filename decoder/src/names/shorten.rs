@@ -1,0 +1,76 @@
+//! Shorter forms of a demangled name.
+
+use std::borrow::Cow;
+
+use super::parse::{Kind, parse};
+
+/// The name with its scopes, but without template arguments, parameters and qualifiers.
+pub fn bare_name(name: &str) -> String {
+    parse(name).iter().filter(|part| part.kind == Kind::Text).map(|part| part.text).collect()
+}
+
+/// Replaces the template arguments with `…`, and then the parameters, until the name `fits`.
+/// The result may still be too long.
+pub fn abbreviate(name: &str, fits: impl Fn(&str) -> bool) -> Cow<'_, str> {
+    if fits(name) {
+        return Cow::Borrowed(name);
+    }
+    let shorter = elide(name, Kind::TemplateArguments, '<', '>');
+    Cow::Owned(if fits(&shorter) { shorter } else { elide(&shorter, Kind::Parameters, '(', ')') })
+}
+
+/// Replaces what is between the brackets with `…`, in each part of this kind.
+fn elide(name: &str, kind: Kind, open: char, close: char) -> String {
+    let mut elided = String::new();
+    for part in parse(name) {
+        match part.text.split_once(open) {
+            Some((prefix, inside)) if part.kind == kind && !inside.starts_with(close) => {
+                elided.push_str(prefix);
+                elided.extend([open, '…', close]);
+            }
+            _ => elided.push_str(part.text),
+        }
+    }
+    elided
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bare_names_keep_their_scopes_and_operators() {
+        for (name, bare) in [
+            ("a::B<std::pair<int, int> >::get(int) const &", "a::B::get"),
+            ("std::operator<< <char>(std::ostream&, char)", "std::operator<<"),
+            ("f(int)::{lambda(int)#1}::operator()(int) const", "f::{lambda#1}::operator()"),
+            ("Ptr<T>::operator->() [clone .part.0]", "Ptr::operator->"),
+            ("Bits::operator&(Bits) const", "Bits::operator&"),
+            ("cooperator<int>()", "cooperator"),
+            ("pick<(1>2), &A::operator<(A)>(int)", "pick"),
+            ("(anonymous namespace)::render[abi:cxx11](int)", "render"),
+            ("serve.part.0", "serve"),
+            ("serve(int) (/src/a (copy)/main.cpp:7)", "serve"),
+            ("<app::Id as core::fmt::Debug>::fmt", "fmt"),
+            ("core::mem::drop::<fn() -> u8>", "core::mem::drop"),
+            ("cut<pair<int, pair<…", "cut"),
+            ("libé.so+0x10", "libé.so+0x10"),
+            ("[unknown]", "[unknown]"),
+        ] {
+            assert_eq!(bare_name(name), bare);
+        }
+    }
+
+    #[test]
+    fn template_arguments_go_before_parameters() {
+        let within = |name, limit| abbreviate(name, |text| text.chars().count() <= limit);
+        let name = "std::map<int, std::less<int> >::find(int const&) const";
+        assert_eq!(within(name, 60), name);
+        assert_eq!(within(name, 40), "std::map<…>::find(int const&) const");
+        assert_eq!(within(name, 30), "std::map<…>::find(…) const");
+        assert_eq!(within("(anonymous namespace)::f()", 0), "(anonymous namespace)::f()");
+        assert_eq!(within("operator<(a<b>, c)", 0), "operator<(…)");
+        assert_eq!(within("<module> (a.py:1)", 0), "<module> (a.py:1)");
+        assert_eq!(within("if a<b then", 0), "if a<b then");
+    }
+}
