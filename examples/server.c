@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-// A real server's functions are too large to be inlined away.
+// Inlined functions are not traced, and these are much smaller than a real server's.
 #define NOINLINE __attribute__((noinline))
 
 enum { WORKERS = 2, REQUESTS = 300, WORDS = 200000, WORDS_PER_REQUEST = 24, STALE_AFTER = 300 };
@@ -24,7 +24,7 @@ static struct {
     struct funtrace_snapshot *snapshot;
 } slowest = {PTHREAD_MUTEX_INITIALIZER, 0, NULL};
 
-// Called millions of times, and says nothing about why.
+// Left untraced: its millions of calls would push the useful events out of the ring.
 NOFUNTRACE static int compare_words(const void *left, const void *right) {
     unsigned a = *(const unsigned *)left, b = *(const unsigned *)right;
     return (a > b) - (a < b);
@@ -87,7 +87,7 @@ NOINLINE long serve(const char *request) {
     return render_reply(look_up(wanted));
 }
 
-// Takes a snapshot only of a request that is the slowest so far, so nearly all cost nothing more.
+// Takes a snapshot only if this request is the slowest so far, so most requests avoid that cost.
 NOFUNTRACE static void keep_if_slowest(uint64_t start) {
     uint64_t ticks = funtrace_time() - start;
     pthread_mutex_lock(&slowest.lock);

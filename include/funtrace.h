@@ -1,7 +1,10 @@
 /* funtrace: a flight recorder for C and C++ programs. Valid as C99 and as C++11.
  *
- * Times are in ticks of the CPU's time stamp counter. The names say "pause" for compatibility:
- * other threads neither wait nor lose events while a snapshot is taken. */
+ * Each thread logs its calls and returns in a ring, a buffer that overwrites its oldest events. A
+ * snapshot is a copy of all the rings. Times are in ticks of the CPU's time stamp counter.
+ *
+ * The names say "pause" for compatibility with yosefk/funtrace. Other threads neither wait nor
+ * lose events while a snapshot is taken. */
 #ifndef FUNTRACE_H
 #define FUNTRACE_H
 
@@ -21,7 +24,7 @@
 extern "C" {
 #endif
 
-/* Adds a snapshot to the output file, as SIGTRAP does. */
+/* Adds a snapshot to the output file ($FUNTRACE_OUTPUT, or funtrace.raw), as SIGTRAP does. */
 void funtrace_pause_and_write_current_snapshot(void);
 
 struct funtrace_snapshot;
@@ -29,24 +32,25 @@ struct funtrace_snapshot;
 /* Copies every thread's ring into memory. Returns NULL if there is no memory for it, or if a
  * program built with `--link preload` runs without the runtime. */
 struct funtrace_snapshot *funtrace_pause_and_get_snapshot(void);
-/* The same, with only the events at or after `time`. */
+/* Copies only the events at or after `time`, a value from funtrace_time(). */
 struct funtrace_snapshot *funtrace_pause_and_get_snapshot_starting_at_time(uint64_t time);
-/* The same, with only the events younger than `max_event_age`. */
+/* Copies only the events of the last `max_event_age` ticks. */
 struct funtrace_snapshot *funtrace_pause_and_get_snapshot_up_to_age(uint64_t max_event_age);
 
-/* Writes a snapshot as a file of its own, replacing any older one. NULL writes nothing. */
+/* Writes a snapshot to `filename`, replacing any older file. A NULL snapshot writes nothing. */
 void funtrace_write_snapshot(const char *filename, struct funtrace_snapshot *snapshot);
-/* NULL is allowed. */
+/* Frees a snapshot. Does nothing if it is NULL. */
 void funtrace_free_snapshot(struct funtrace_snapshot *snapshot);
 
-/* The trace's clock. The first call for its rate may wait until the process is 2 ms old. */
+/* Returns the current time in ticks, on the clock that events use. */
 uint64_t funtrace_time(void);
+/* Returns that clock's rate. The first call may wait until the process is 2 ms old. */
 uint64_t funtrace_ticks_per_second(void);
 
-/* Frees this thread's ring and stops recording it. Not for signal handlers. */
+/* Frees this thread's ring and stops recording it. Do not call this in a signal handler. */
 void funtrace_ignore_this_thread(void);
 /* Gives this thread a ring of 2^log_buf_size bytes, keeping the newest events that fit. A value
- * below 5 ignores the thread. Not for signal handlers. */
+ * below 5 stops recording the thread. Do not call this in a signal handler. */
 void funtrace_set_thread_log_buf_size(int log_buf_size);
 
 /* Stop and restart recording on all threads. The rings are kept. */
