@@ -49,7 +49,7 @@ the links are static, shared and preload." PARENT_SCOPE)
         endif()
 
         set(flags ${${compiler}_${mode}_compile})
-        # Ours would come later, and so win.
+        # Our threshold would come later on the command line, and override the user's.
         if(CMAKE_${language}_FLAGS MATCHES "-fxray-instruction-threshold")
             list(FILTER flags EXCLUDE REGEX "^-fxray-instruction-threshold")
         endif()

@@ -14,7 +14,8 @@ struct HugePages;
 #[global_allocator]
 static ALLOCATOR: HugePages = HugePages;
 
-fn advised(start: *mut u8, size: usize) -> *mut u8 {
+/// Asks for huge pages if the allocation is large, and returns it.
+fn advise_huge_pages(start: *mut u8, size: usize) -> *mut u8 {
     if size >= LARGE && !start.is_null() {
         // Advising part of a mapping would split it, and `realloc` could no longer move it whole.
         let before = start.addr() % PAGE_SIZE;
@@ -26,21 +27,21 @@ fn advised(start: *mut u8, size: usize) -> *mut u8 {
     start
 }
 
-// SAFETY: the system's allocator does all the allocating, under the callers' own promises.
+// SAFETY: the system's allocator does all the allocating, and our callers meet its requirements.
 unsafe impl GlobalAlloc for HugePages {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: as above.
-        advised(unsafe { System.alloc(layout) }, layout.size())
+        advise_huge_pages(unsafe { System.alloc(layout) }, layout.size())
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: as above.
-        advised(unsafe { System.alloc_zeroed(layout) }, layout.size())
+        advise_huge_pages(unsafe { System.alloc_zeroed(layout) }, layout.size())
     }
 
     unsafe fn realloc(&self, start: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: as above.
-        advised(unsafe { System.realloc(start, layout, size) }, size)
+        advise_huge_pages(unsafe { System.realloc(start, layout, size) }, size)
     }
 
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {

@@ -3,12 +3,14 @@
 mod allocator;
 pub mod commands;
 mod compare;
+mod cull_options;
 mod decoding;
 mod destination;
 mod doctor;
 pub mod notices;
 mod options;
 mod progress;
+mod shell;
 mod terminal;
 mod tui;
 mod viewer;

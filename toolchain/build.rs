@@ -6,12 +6,14 @@ use std::{env, fs};
 
 use funtrace_format::link;
 
-const ASM: &str = "../asm/x86_64";
+/// The groups of library functions in `observed.s` that get an archive member each.
+const GROUPS: [&str; 2] = ["GROUP_LIBC", "GROUP_CXX"];
 
 fn main() {
     for input in ["arch", "asm", "runtime", "format", "sched", "Cargo.lock"] {
         println!("cargo::rerun-if-changed=../{input}");
     }
+    println!("cargo::rerun-if-changed={}", assembler_flags_file());
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let assemble = |source: &str, symbols: &[&str]| assemble(&out, source, symbols);
     let archive = |name: &str, members: &[&PathBuf]| {
@@ -25,8 +27,10 @@ fn main() {
     let [preload_libc, preload_cxx] =
         GROUPS.map(|group| assemble("interpose", &[group, "PRELOAD"]));
     let [wrap_libc, wrap_cxx] = GROUPS.map(|group| assemble("wrap", &[group]));
-    let common = ["GROUP_C_CLEANUP", "GROUP_GPROF"].map(|group| assemble("wrap", &[group]));
-    let (stub, loader) = (assemble("stub", &[]), assemble("stub", &["LOAD"]));
+    let [wrap_c_cleanup, wrap_gprof] =
+        ["GROUP_C_CLEANUP", "GROUP_GPROF"].map(|group| assemble("wrap", &[group]));
+    let stub = assemble("stub", &[]);
+    let loader = assemble("stub", &["LOAD"]);
     assemble("defaults", &[]);
 
     // The members are separate so that a C program links no C++ library.
@@ -37,24 +41,38 @@ fn main() {
         ("libfuntrace_stub.a", [&stub, &wrap_libc, &wrap_cxx]),
         ("libfuntrace_loader.a", [&loader, &wrap_libc, &wrap_cxx]),
     ] {
-        archive(name, &[&members[..], &common.each_ref()].concat());
+        archive(name, &[&members[..], &[&wrap_c_cleanup, &wrap_gprof]].concat());
     }
     archive("libfuntrace_interpose_libc.a", &[&interpose_libc]);
-    archive("libfuntrace_bare.a", &[&assemble("stub", &["BARE"]), &common[1]]);
+    archive("libfuntrace_bare.a", &[&assemble("stub", &["BARE"]), &wrap_gprof]);
     run(Command::new("cc")
         .args(["-shared", "-Wl,-soname,libfuntrace.so,-z,now,-z,nodelete,-z,defs,--gc-sections"])
-        .arg(format!("-Wl,-Bsymbolic-functions,--version-script={ASM}/libfuntrace.map"))
+        .arg(format!("-Wl,-Bsymbolic-functions,--version-script={}/libfuntrace.map", asm_folder()))
         .args([&runtime, &preload_libc, &preload_cxx])
         .args(["-pthread", "-ldl", "-o"])
         .arg(out.join("libfuntrace.so")));
 }
 
-const GROUPS: [&str; 2] = ["GROUP_LIBC", "GROUP_CXX"];
+/// The name of the CPU that we build for, which is also that of its folders.
+fn cpu() -> String {
+    env::var("CARGO_CFG_TARGET_ARCH").expect("cargo sets CARGO_CFG_TARGET_ARCH")
+}
+
+fn asm_folder() -> String {
+    format!("../asm/{}", cpu())
+}
+
+fn assembler_flags_file() -> String {
+    format!("src/{}/assembler.flags", cpu())
+}
 
 /// Gives the linker flags their lists of names from the assembly, which is where they are defined.
 fn export_names() {
-    let read = |name| fs::read_to_string(format!("{ASM}/{name}.s")).expect("the assembly is there");
-    let (observed, entries) = (read("observed"), read("entries"));
+    let read = |name| {
+        fs::read_to_string(format!("{}/{name}.s", asm_folder())).expect("the assembly is there")
+    };
+    let observed = read("observed");
+    let entries = read("entries");
     for group in GROUPS {
         let lines = observed.lines().skip_while(|line| !line.ends_with(group)).skip(1);
         let names = lines.map_while(|line| line.trim().strip_prefix("\\each ")?.split(',').next());
@@ -62,7 +80,8 @@ fn export_names() {
     }
     let public = entries.lines().filter_map(|line| {
         let mut fields = line.trim().strip_prefix("\\each ")?.split(", ");
-        fields.next().filter(|&class| class != "internal").and(fields.next())
+        let class = fields.next()?;
+        if class == "internal" { None } else { fields.next() }
     });
     let exported: Vec<_> = public.chain(["funtrace_attach"]).collect();
     println!("cargo::rustc-env=FUNTRACE_EXPORTED={}", exported.join(" "));
@@ -78,7 +97,7 @@ fn build_runtime(out: &Path) -> PathBuf {
     let mut cargo = Command::new(env::var_os("CARGO").expect("cargo sets CARGO"));
     cargo.args(["rustc", "--locked", "--package=funtrace-runtime", "--profile=runtime"]);
     cargo.args(["--crate-type=staticlib", "--target-dir"]).arg(&target).arg("--").arg(emit);
-    // The hooks count on plain x86-64 code, whatever flags the programs are built with.
+    // The hooks count on code for the baseline CPU, whatever flags the tool is built with.
     cargo.env("CARGO_ENCODED_RUSTFLAGS", "").env("CARGO_INCREMENTAL", "0");
     run(cargo.env_remove("RUSTC_WORKSPACE_WRAPPER"));
     let object = out.join("runtime.o");
@@ -96,9 +115,10 @@ fn assemble(out: &Path, source: &str, symbols: &[&str]) -> PathBuf {
     ];
     let definitions = symbols.iter().map(|&symbol| (symbol, 1)).chain(constants);
     run(Command::new("as")
-        .args(["-msyntax=intel", "-mnaked-reg", "-mmnemonic=intel", "--noexecstack", "-I", ASM])
+        .arg(format!("@{}", assembler_flags_file()))
+        .args(["--noexecstack", "-I", &asm_folder()])
         .args(definitions.map(|(symbol, value)| format!("--defsym={symbol}={value}")))
-        .arg(format!("{ASM}/{source}.s"))
+        .arg(format!("{}/{source}.s", asm_folder()))
         .arg("-o")
         .arg(&object));
     object

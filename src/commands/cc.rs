@@ -7,37 +7,67 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::Context;
-
-use crate::say;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use funtrace_record::cull::BuildFilter;
 use funtrace_record::supervisor::exit_code;
 use funtrace_toolchain::files::Prefix;
 use funtrace_toolchain::{
-    Build, Compiler, Invocation, Link, LinkFlags, Mode, Product, Stage, response,
+    Build, Compiler, Invocation, Link, LinkFlags, Mode, Product, Stage, is_gprof_flag, response,
 };
+
+use crate::say;
 
 /// Run a compiler with tracing added
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  funtrace cc gcc -O2 -g server.c -o server")]
 pub struct Args {
     #[command(flatten)]
-    choices: Choices,
+    options: BuildOptions,
     /// The compiler and its arguments
     #[arg(value_name = "COMPILER", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
+/// The options that `cc` and `flags` share.
 #[derive(clap::Args)]
-pub struct Choices {
+pub struct BuildOptions {
     /// How to instrument
-    #[arg(long)]
+    #[arg(long, value_parser = mode_parser())]
     mode: Option<Mode>,
     /// Where the runtime comes from
-    #[arg(long, value_enum, default_value_t)]
+    #[arg(long, value_parser = link_parser(), default_value = Link::default().name())]
     link: Link,
 }
 
-impl Choices {
+fn mode_parser() -> impl TypedValueParser<Value = Mode> {
+    one_of(Mode::ALL, Mode::name, |mode| match mode {
+        Mode::Pg => "Hooks in every function that is not inlined (gcc's default)",
+        Mode::Finstrument => "-finstrument-functions (clang's default)",
+        Mode::Xray => "clang's XRay, whose no-ops become hooks when the program starts",
+    })
+}
+
+fn link_parser() -> impl TypedValueParser<Value = Link> {
+    one_of(Link::ALL, Link::name, |link| match link {
+        Link::Static => "Put the runtime in the executable",
+        Link::Shared => "Link libfuntrace.so",
+        Link::Preload => "Link inert hooks: trace only under LD_PRELOAD or `funtrace run`",
+    })
+}
+
+/// Accepts the name of any of `values`, and lists them in the help.
+fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
+    values: [T; N],
+    name: fn(T) -> &'static str,
+    help: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    let listed = values.map(|value| PossibleValue::new(name(value)).help(help(value)));
+    PossibleValuesParser::new(listed).map(move |given| {
+        values.into_iter().find(|&value| name(value) == given).expect("clap has checked the name")
+    })
+}
+
+impl BuildOptions {
     pub fn build(&self, compiler: &OsStr, call: &Invocation) -> anyhow::Result<Build> {
         let mode = self.mode.or_else(|| Mode::implied_by(call));
         Build::new(Compiler::identify(compiler)?, mode, self.link, Prefix::in_cache()?)
@@ -53,20 +83,24 @@ impl Args {
             let error = Command::new(program).args(rest).exec();
             return Err(error).with_context(|| format!("cannot run {}", program.display()));
         }
-        let is_ours = |word: &[u8]| word.starts_with(b"-funtrace-") || is_for_gprof(word);
-        response::expand_if_any(&mut self.command, is_ours);
+        let is_taken_out = |word: &[u8]| word.starts_with(b"-funtrace-") || is_gprof_flag(word);
+        response::expand_if_any(&mut self.command, is_taken_out);
         let filter = BuildFilter::extract(&mut self.command)?;
         let (programs, arguments) = Compiler::split(&self.command);
         let compiler = programs.last().context("no compiler is named")?;
         let mut call = Invocation::parse(arguments)?;
-        let build = self.choices.build(compiler, &call)?;
+        let build = self.options.build(compiler, &call)?;
         if let Some(option) = call.foreign_target().filter(|_| call.stage != Stage::Query) {
-            say(format_args!("only x86-64 code is traced, so what {option} builds is not"));
+            say(format_args!(
+                "only {} code is traced, so what {option} builds is not",
+                funtrace_arch::NAME
+            ));
             call.stage = Stage::Query;
         }
         let mut arguments = arguments.to_vec();
-        arguments
-            .retain(|word| call.stage == Stage::Query || !is_for_gprof(word.as_encoded_bytes()));
+        if call.stage != Stage::Query {
+            arguments.retain(|word| !is_gprof_flag(word.as_encoded_bytes()));
+        }
         // clang takes everything after `--` for a file.
         let end = arguments.iter().position(|argument| argument == "--");
         let (arguments, files) = arguments.split_at(end.unwrap_or(arguments.len()));
@@ -99,13 +133,10 @@ impl Args {
             say("the -funtrace-* flags act on machine code, so give them when linking too");
         }
         if status.success() {
-            call.outputs().iter().try_for_each(|output| filter.apply(output))?;
+            for output in call.outputs() {
+                filter.apply(&output)?;
+            }
         }
         Ok(exit_code(status).into())
     }
-}
-
-/// The user's own would call our hooks a second time, or take the place of clang's.
-fn is_for_gprof(word: &[u8]) -> bool {
-    matches!(word, b"-pg" | b"-mfentry")
 }

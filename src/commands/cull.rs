@@ -11,14 +11,15 @@ use funtrace_analysis::load::read_lines;
 use funtrace_analysis::text::{escape, units};
 use funtrace_decoder::symbols::Search;
 use funtrace_decoder::{Recording, Selection};
-
-use crate::say;
 use funtrace_record::code::Modules;
-use funtrace_record::cull::{Choices, Evidence, Patcher, Pattern, Session, cull_file};
+use funtrace_record::cull::{Evidence, Patcher, Pattern, Session, cull_file};
 use funtrace_record::process;
 
-/// How long a process is watched if it does not settle, as an idle one cannot.
-const PATIENCE: Duration = Duration::from_secs(2);
+use crate::cull_options::{CullOptions, overhead_remark};
+use crate::{notices, say};
+
+/// How long we wait for a process's overhead to be measured. That of an idle one never is.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Switch off the hooks of hot, tiny functions, in a process or in a copy of a program
 #[derive(clap::Args)]
@@ -31,7 +32,7 @@ pub struct Args {
     #[arg(value_name = "PID|PROGRAM")]
     target: PathBuf,
     #[command(flatten)]
-    choices: Choices,
+    options: CullOptions,
     /// Cull the functions named in this file, one to a line or separated by spaces if mangled
     #[arg(long, value_name = "FILE")]
     names: Option<PathBuf>,
@@ -58,21 +59,23 @@ impl Args {
         Ok(ExitCode::SUCCESS)
     }
 
+    /// The names in the file that `--names` gives.
     fn listed_names(&self) -> anyhow::Result<Vec<String>> {
-        let lines = self.names.as_deref().map(read_lines).transpose()?.unwrap_or_default();
-        let lines = lines
-            .iter()
-            .map(|line| line.trim())
-            .filter(|line| !line.is_empty() && !line.starts_with('#'));
-        let split = |line: &'_ str| -> Vec<String> {
-            let is_one_name = line.contains(['(', '<']);
-            if is_one_name {
-                vec![line.to_owned()]
-            } else {
-                line.split_whitespace().map(str::to_owned).collect()
+        let Some(path) = &self.names else { return Ok(Vec::new()) };
+        let mut names = Vec::new();
+        for line in read_lines(path)? {
+            let line = line.trim();
+            if line.starts_with('#') {
+                continue;
             }
-        };
-        Ok(lines.flat_map(split).collect())
+            // A demangled C++ name can have spaces in it.
+            if line.contains(['(', '<']) {
+                names.push(line.to_owned());
+            } else {
+                names.extend(line.split_whitespace().map(str::to_owned));
+            }
+        }
+        Ok(names)
     }
 
     fn cull_process(self, pid: u32) -> anyhow::Result<()> {
@@ -80,18 +83,19 @@ impl Args {
             self.trace.is_empty() && self.output.is_none() && !self.in_place,
             "--trace, -o and --in-place are for a program; for a file named {pid}, write ./{pid}"
         );
-        let (mut patcher, modules) = (Patcher::of_process(pid)?, Arc::new(Modules::default()));
+        let mut patcher = Patcher::of_process(pid)?;
+        let modules = Arc::new(Modules::new(notices::printer()));
+        let mut choices = self.options.choices();
         if self.undo {
             patcher.update_code(&modules, true);
-            let restored = patcher
-                .restore(|function| self.choices.keep.is_empty() || self.choices.keeps(function))?;
+            let restored =
+                patcher.restore(|function| choices.keep.is_empty() || choices.keeps(function))?;
             say(format_args!(
                 "restored {} in process {pid}",
                 units::counted(restored as u64, "function")
             ));
             return Ok(());
         }
-        let mut choices = self.choices.clone();
         choices.drop.extend(self.listed_names()?.into_iter().map(Pattern::Name));
         let by_name = self.names.is_some() || !choices.drop.is_empty();
         let policy = (!by_name || choices.budget.is_some()).then(|| choices.policy());
@@ -99,23 +103,21 @@ impl Args {
             Session::new(pid, patcher, modules, choices.clone(), policy, process::now());
         session.update_code(true)?;
         let began = Instant::now();
-        while policy.is_some() && session.overhead.is_none() && began.elapsed() < PATIENCE {
+        while policy.is_some() && session.overhead.is_none() && began.elapsed() < SETTLE_TIMEOUT {
             thread::sleep(session.step()?);
         }
-        choices.warn_of_unmatched(&session.matched_drops);
+        choices.unmatched_drops(&session.matched_drops).for_each(notices::print);
         let culled = units::counted(session.culled as u64, "function");
-        say(format_args!(
-            "culled {culled} in process {pid}{}",
-            funtrace_record::cull::overhead_remark(session.overhead)
-        ));
+        say(format_args!("culled {culled} in process {pid}{}", overhead_remark(session.overhead)));
         Ok(())
     }
 
     fn cull_program(self) -> anyhow::Result<()> {
         let program = self.target.display();
         ensure!(!self.undo, "--undo is for a running process");
+        let choices = self.options.choices();
         let has_evidence =
-            !self.trace.is_empty() || self.names.is_some() || !self.choices.drop.is_empty();
+            !self.trace.is_empty() || self.names.is_some() || !choices.drop.is_empty();
         ensure!(
             has_evidence,
             "say what to cull in {program}: --trace FILE, --names FILE or --drop PATTERN"
@@ -140,9 +142,9 @@ impl Args {
         for path in &self.trace {
             let trace = Recording::open(path)?.trace(&Selection::default(), &Search::default())?;
             trace.warnings.iter().for_each(say);
-            evidence.add_trace(&trace, self.choices.policy(), &self.choices);
+            evidence.add_trace(&trace, choices.policy(), &choices);
         }
-        let culled = cull_file(&self.target, &evidence, &self.choices)?;
+        let culled = cull_file(&self.target, &evidence, &choices)?;
         for name in culled.unknown.iter().filter(|name| listed.contains(name)) {
             say(format_args!("{program} has no function named {}", escape::terminal(name)));
         }
@@ -152,7 +154,7 @@ impl Args {
                 escape::terminal(name)
             ));
         }
-        self.choices.warn_of_unmatched(&culled.matched_drops);
+        choices.unmatched_drops(&culled.matched_drops).for_each(notices::print);
         let output = if self.in_place { &original } else { &output };
         funtrace_files::replace(output, &culled.bytes, fs::metadata(&original)?.permissions())?;
         say(format_args!(

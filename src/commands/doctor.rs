@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use crate::doctor;
@@ -16,13 +17,15 @@ pub struct Args {
     program: Option<OsString>,
     /// Look for separate debug files here too; repeatable
     #[arg(long, value_name = "DIR")]
-    debug_dir: Vec<std::path::PathBuf>,
+    debug_dir: Vec<PathBuf>,
 }
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let examined = self.program.map(|program| doctor::program(&program, self.debug_dir));
-        let mut sections = examined.transpose()?.unwrap_or_default();
+        let mut sections = match self.program {
+            Some(program) => doctor::program(&program, self.debug_dir)?,
+            None => Vec::new(),
+        };
         sections.push(doctor::machine());
         write!(io::stdout(), "{}", doctor::Report(sections))?;
         Ok(ExitCode::SUCCESS)

@@ -4,8 +4,9 @@ use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use super::cc::Choices;
 use funtrace_toolchain::{Input, Invocation, Language, LinkFlags, Mode, Product, Stage};
+
+use super::cc::BuildOptions;
 
 /// Print the flags that `funtrace cc` adds
 #[derive(clap::Args)]
@@ -22,7 +23,7 @@ pub struct Args {
     #[arg(long, group = "what")]
     libs: bool,
     #[command(flatten)]
-    choices: Choices,
+    options: BuildOptions,
     /// The compiler that will get them
     #[arg(default_value = "gcc")]
     compiler: OsString,
@@ -34,7 +35,8 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let mut call = Invocation::parse(&self.arguments)?;
-        let build = self.choices.build(&self.compiler, &call)?;
+        let build = self.options.build(&self.compiler, &call)?;
+        // The flags are for a command that has a source file.
         call.inputs.push(Input { name: String::new(), language: Language::Source });
         // clang must not link its own XRay runtime, even where --cflags are given to a link.
         let may_link = self.libs || build.mode == Mode::Xray;

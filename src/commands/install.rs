@@ -5,10 +5,10 @@ use std::process::ExitCode;
 
 use clap::CommandFactory;
 use clap_complete::Shell;
-
-use crate::say;
 use funtrace_toolchain::files::Prefix;
 use funtrace_toolchain::package;
+
+use crate::say;
 
 /// Write the header, the libraries, and pkg-config and CMake files
 ///
@@ -63,7 +63,9 @@ fn write_man_pages(prefix: &Prefix, mut program: clap::Command) -> anyhow::Resul
         if let Some((_, lines)) = example.split_once('\n') {
             let mut section = clap_mangen::roff::Roff::new();
             section.control("SH", ["EXAMPLES"]).control("nf", []);
-            lines.lines().for_each(|line| _ = section.text([line.into()]));
+            for line in lines.lines() {
+                section.text([line.into()]);
+            }
             section.control("fi", []).to_writer(&mut text)?;
         }
         prefix.write(&format!("share/man/man1/{}", page.get_filename()), text)?;

@@ -1,7 +1,6 @@
 //! `funtrace sample`: record call stacks with Linux perf.
 
-use std::env;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
@@ -10,12 +9,12 @@ use std::process::{Command, ExitCode, ExitStatus, Stdio};
 
 use anyhow::{Context, bail, ensure};
 use funtrace_analysis::load::{RUN_START, run_line};
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{Access, access};
-
-use super::profiles::{self, Symbols};
-use crate::say;
 use funtrace_record::supervisor::{Child, exit_code};
+use rustix::event::{PollFd, PollFlags, poll};
+use which::which;
+
+use crate::options::Symbols;
+use crate::{say, terminal};
 
 const HARDWARE_EVENTS: [&str; 5] =
     ["cycles", "branches", "branch-misses", "cache-references", "cache-misses"];
@@ -53,13 +52,14 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let (perf, program) = (self.perf_bin.display(), &self.command[0]);
+        let perf = self.perf_bin.display();
+        let program = &self.command[0];
         ensure!(
-            is_runnable(self.perf_bin.as_os_str()),
+            which(&self.perf_bin).is_ok(),
             "cannot run {perf}; install Linux perf, or give its path with --perf-bin"
         );
         ensure!(
-            is_runnable(program),
+            which(program).is_ok(),
             "cannot run {}: there is no such program, or it is not executable",
             program.display()
         );
@@ -82,8 +82,10 @@ impl Args {
         let kept = loader.load(&data).map_err(anyhow::Error::from).and_then(|input| {
             let mut run = input.into_profile();
             let prefix = format!("{}: ", data.display());
-            run.warnings.iter_mut().for_each(|warning| *warning = warning.replacen(&prefix, "", 1));
-            profiles::warn(&run.warnings);
+            for warning in &mut run.warnings {
+                *warning = warning.replacen(&prefix, "", 1);
+            }
+            terminal::warn(&run.warnings);
             append(&self.output, &run_line(&run).context("the run has too many different stacks")?)
         });
         kept.with_context(|| {
@@ -92,7 +94,7 @@ impl Args {
         Ok(exit_code(status).into())
     }
 
-    /// perf exits as the program did.
+    /// Runs the program under perf, which exits as the program did.
     fn record(&self, data: &Path) -> anyhow::Result<ExitStatus> {
         let mut perf = Command::new(&self.perf_bin);
         // Names are looked up at once, so build-ids are not needed. Small buffers let many runs share
@@ -106,10 +108,10 @@ impl Args {
             "--no-bpf-event",
             "--mmap-pages=64",
         ]);
-        perf.arg(
-            self.period
-                .map_or(format!("--freq={}", self.frequency), |period| format!("--count={period}")),
-        );
+        perf.arg(match self.period {
+            Some(period) => format!("--count={period}"),
+            None => format!("--freq={}", self.frequency),
+        });
         let events =
             if self.events.is_empty() { self.default_events() } else { self.events.clone() };
         perf.args(events.iter().map(|event| format!("--event={event}")));
@@ -150,15 +152,6 @@ impl Args {
     }
 }
 
-fn is_runnable(program: &OsStr) -> bool {
-    let is_executable = |path: &Path| path.is_file() && access(path, Access::EXEC_OK).is_ok();
-    if program.as_encoded_bytes().contains(&b'/') {
-        return is_executable(Path::new(program));
-    }
-    env::split_paths(&env::var_os("PATH").unwrap_or_default())
-        .any(|folder| is_executable(&folder.join(program)))
-}
-
 /// perf fills in the size of the data when it ends in good order.
 fn is_finished(data: &Path) -> bool {
     const DATA_SIZE_OFFSET: u64 = 48;
@@ -172,7 +165,8 @@ fn append(path: &Path, line: &str) -> anyhow::Result<()> {
     let mut file = File::options().read(true).append(true).create(true).open(path)?;
     file.lock()?;
     let length = file.metadata()?.len();
-    let (mut start, mut last) = (vec![0; RUN_START.len().min(length as usize)], [b'\n']);
+    let mut start = vec![0; RUN_START.len().min(length as usize)];
+    let mut last = [b'\n'];
     if length > 0 {
         file.read_exact_at(&mut start, 0)?;
         file.read_exact_at(&mut last, length - 1)?;
@@ -183,7 +177,9 @@ fn append(path: &Path, line: &str) -> anyhow::Result<()> {
     );
     // A writer that was killed may have left half a line.
     let separator = if last == [b'\n'] { "" } else { "\n" };
-    Ok(file
-        .write_all(format!("{separator}{line}").as_bytes())
-        .inspect_err(|_| _ = file.set_len(length))?)
+    let written = file.write_all(format!("{separator}{line}").as_bytes());
+    if written.is_err() {
+        let _ = file.set_len(length);
+    }
+    Ok(written?)
 }

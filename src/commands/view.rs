@@ -1,4 +1,4 @@
-//! `funtrace view`
+//! `funtrace view`: open the timeline in a browser.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -49,9 +49,10 @@ impl Args {
         };
         let timeline = load(&self.file, &self.decoding.check()?)?;
         let site = Site::bind(self.port, timeline, ui)?;
-        let (address, port) = (site.address(), site.port());
+        let address = site.address();
         writeln!(io::stdout(), "{address}")?;
         if self.no_browser || !open_browser(&address) {
+            let port = site.port();
             let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
             say("open that address in a browser. If the browser is on another machine, run there:");
             say(format_args!("  ssh -N -L {port}:127.0.0.1:{port} {host}"));
@@ -73,18 +74,24 @@ fn load(file: &Path, decoding: &Decoding) -> Result<Timeline> {
     }
     let trace = decoding.trace(&open_recording(file)?)?;
     Format::Perfetto.omissions(&trace).iter().for_each(say);
-    let (progress, mut bytes) = (Progress::start("preparing the timeline"), Vec::new());
+    let progress = Progress::start("preparing the timeline");
+    let mut bytes = Vec::new();
     Format::Perfetto.write(&trace, decoding.naming, &mut progress.counting(&mut bytes))?;
     Ok(Timeline { name, bytes, sources: file_info(&trace, decoding.naming) })
 }
 
 /// Whether a regular file begins as JSON does, or as Perfetto's protobuf with a line feed.
 fn is_timeline(path: &Path) -> bool {
-    let first_byte = |input: &mut dyn Read| {
-        let mut byte = [0];
-        input.read_exact(&mut byte).ok().map(|()| byte[0])
-    };
-    let open = || path.is_file().then(|| File::open(path).ok())?;
-    let first = open().and_then(|file| first_byte(&mut MultiGzDecoder::new(file)));
-    first.or_else(|| first_byte(&mut open()?)).is_some_and(|byte| b"{[ \r\n".contains(&byte))
+    if !path.is_file() {
+        return false;
+    }
+    let unzipped = File::open(path).map(MultiGzDecoder::new).and_then(first_byte);
+    let first = unzipped.or_else(|_| File::open(path).and_then(first_byte));
+    first.is_ok_and(|byte| b"{[ \r\n".contains(&byte))
+}
+
+fn first_byte(mut input: impl Read) -> io::Result<u8> {
+    let mut byte = [0];
+    input.read_exact(&mut byte)?;
+    Ok(byte[0])
 }

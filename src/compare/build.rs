@@ -11,14 +11,14 @@ use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, ensure};
+use funtrace_toolchain::files::{Prefix, user_cache};
+use which::which;
 
 use super::cmake_cache::CmakeCache;
 use super::git::{Repository, command_in};
 use super::interrupt;
-use super::job::{Log, shell_words};
-use crate::say;
-use funtrace_toolchain::files::{Prefix, user_cache};
-use funtrace_toolchain::find_program;
+use super::job::Log;
+use crate::{say, shell};
 
 /// The environment that decides what a build makes.
 const VARIABLES: [&str; 11] = [
@@ -74,15 +74,17 @@ pub struct Options {
 pub fn inner_path(text: &str) -> Result<PathBuf, &'static str> {
     let is_inner = |part| matches!(part, Component::Normal(_) | Component::CurDir);
     let path = Path::new(text);
-    path.components()
-        .all(is_inner)
-        .then(|| path.into())
-        .ok_or("expected a relative path with no ..")
+    if path.components().all(is_inner) {
+        Ok(path.into())
+    } else {
+        Err("expected a relative path with no ..")
+    }
 }
 
 pub struct Builder<'a> {
     options: &'a Options,
     repository: Repository,
+    /// The `-D` arguments that `--seed-cache` gives.
     seeds: Vec<String>,
     cache: PathBuf,
 }
@@ -95,7 +97,7 @@ pub struct Built {
 impl<'a> Builder<'a> {
     pub fn new(options: &'a Options, repository: Repository) -> anyhow::Result<Builder<'a>> {
         ensure!(
-            options.build_command.is_some() || find_program("cmake").is_some(),
+            options.build_command.is_some() || which("cmake").is_ok(),
             "cmake is not installed; install it, or give --build-command"
         );
         let mut seeds = Vec::new();
@@ -138,9 +140,10 @@ impl<'a> Builder<'a> {
         title: &str,
         log: &Log,
     ) -> anyhow::Result<Built> {
-        let entry = self.cache.join(format!("{commit:.12}-{:016x}", self.recipe(traced)?));
+        let entry = self.cache.join(format!("{commit:.12}-{:016x}", self.recipe_hash(traced)?));
         let _lock = self.lock(&entry)?;
-        let (checkout, stamp) = (entry.join("source"), entry.join("complete"));
+        let checkout = entry.join("source");
+        let stamp = entry.join("complete");
         let source_dir: PathBuf = checkout.join(self.project()).components().collect();
         let is_cmake = self.options.build_command.is_none();
         let build_dir = if is_cmake { entry.join("build") } else { source_dir.clone() };
@@ -174,16 +177,17 @@ impl<'a> Builder<'a> {
     }
 
     /// A hash of what decides a build, other than its commit.
-    fn recipe(&self, traced: bool) -> anyhow::Result<u64> {
+    fn recipe_hash(&self, traced: bool) -> anyhow::Result<u64> {
         let Options { configure_arg, build_arg, build_target, build_command, .. } = self.options;
-        // After an upgrade, an old build of A would be measured against a new compiler's B.
+        // The compilers count too: after an upgrade, a cached A would not be comparable with a new B.
         let chosen = ["CC", "CXX"].into_iter().filter_map(env::var_os);
         let compilers = COMPILERS.map(OsString::from).into_iter().chain(chosen);
-        let age = |name| find_program(name)?.metadata().ok()?.modified().ok();
-        let ages: Vec<_> = compilers.map(age).collect();
+        let modified = |name| which(name).ok()?.metadata().ok()?.modified().ok();
+        let compiler_dates: Vec<_> = compilers.map(modified).collect();
         let runtime = traced.then(Prefix::in_cache).transpose()?.map(|prefix| prefix.lib());
         let arguments = (configure_arg, build_arg, build_target, build_command, &self.seeds);
-        let recipe = (self.project(), arguments, VARIABLES.map(env::var_os), ages, runtime);
+        let recipe =
+            (self.project(), arguments, VARIABLES.map(env::var_os), compiler_dates, runtime);
         Ok(BuildHasherDefault::<DefaultHasher>::new().hash_one(recipe))
     }
 
@@ -231,17 +235,18 @@ impl<'a> Builder<'a> {
 
 /// Sends every compiler that the command finds by name, or by `CC` and `CXX`, through `funtrace cc`.
 fn wrap_compilers(command: &mut Command, folder: &Path) -> anyhow::Result<()> {
-    let (funtrace, path) = (env::current_exe()?, env::var_os("PATH").unwrap_or_default());
+    let funtrace = shell::quote(env::current_exe()?);
+    let path = env::var_os("PATH").unwrap_or_default();
     fs::create_dir_all(folder)?;
     let wrap = |name: &str, compiler: &str| -> anyhow::Result<()> {
         // With the old PATH, neither the script nor ccache finds the script again.
-        let (path, funtrace) = (shell_words([&path]), shell_words([&funtrace]));
+        let path = shell::quote(&path);
         let script =
             format!("#!/bin/sh\nexport PATH={path}\nexec {funtrace} cc {compiler} \"$@\"\n");
         fs::write(folder.join(name), script)?;
         Ok(fs::set_permissions(folder.join(name), fs::Permissions::from_mode(0o755))?)
     };
-    for name in COMPILERS.into_iter().filter(|name| find_program(name).is_some()) {
+    for name in COMPILERS.into_iter().filter(|name| which(name).is_ok()) {
         wrap(name, name)?;
     }
     for (variable, name) in [("CC", "traced-cc"), ("CXX", "traced-c++")] {

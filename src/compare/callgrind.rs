@@ -12,13 +12,13 @@ use funtrace_analysis::stats::Spread;
 use funtrace_analysis::text::table::Format;
 use funtrace_analysis::{Cost, Event, Loader};
 use serde_json::json;
+use which::which;
 
 use super::estimate::{BRANCH_MISSES, INSTRUCTIONS, L1_MISSES, LL_MISSES, Model, Penalties};
 use super::figures::{Figure, Figures, Reading};
 use super::report::Section;
 use super::rows;
 use super::session::{Session, Turn};
-use funtrace_toolchain::find_program;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Callgrind")]
@@ -41,7 +41,7 @@ impl Options {
 
     pub fn check(&self) -> anyhow::Result<()> {
         ensure!(
-            self.skip_callgrind || find_program("valgrind").is_some(),
+            self.skip_callgrind || which("valgrind").is_ok(),
             "valgrind is not installed; install it, or give --skip-callgrind"
         );
         Ok(())
@@ -57,8 +57,10 @@ impl Options {
             return Ok(());
         }
         let mut figures = Figures::new("callgrind");
-        let (mut model, mut events) = (None, json!({}));
-        let (mut estimates, mut runs) = ([Vec::new(), Vec::new()], [Vec::new(), Vec::new()]);
+        let mut model = None;
+        let mut events = json!({});
+        let mut estimates: [Vec<f64>; 2] = Default::default();
+        let mut runs: [Vec<Run>; 2] = Default::default();
         for turn in session.turns(figures.phase, 1) {
             let files = self.run(session, &turn)?;
             let totals = Totals::read(&files)?;
@@ -77,7 +79,9 @@ impl Options {
             events[turn.side.version.key] = json!(totals.0);
 
             let mut profile = Loader { skip_stacks: true, ..Loader::default() }.load_sum(&files)?;
-            profile.warnings.drain(..).for_each(|warning| session.report.warn(warning));
+            for warning in profile.warnings.drain(..) {
+                session.report.warn(warning);
+            }
             let run = rows.run_of(profile, |profile, node| {
                 let cost = |event| profile.self_cost(node, event).to_f64();
                 Cost::from_f64(model.cost(|event| profile.find_event(event).map_or(0.0, cost)))
@@ -129,7 +133,8 @@ struct Totals(BTreeMap<String, u64>);
 
 impl Totals {
     fn read(files: &[PathBuf]) -> io::Result<Totals> {
-        let (mut totals, mut events) = (Totals::default(), String::new());
+        let mut totals = Totals::default();
+        let mut events = String::new();
         for file in files {
             for line in BufReader::new(File::open(file)?).split(b'\n') {
                 let line = line?;
@@ -143,7 +148,7 @@ impl Totals {
         Ok(totals)
     }
 
-    /// Zeros at the end of `counts` are left out.
+    /// Callgrind leaves out the zeros at the end of `counts`.
     fn add(&mut self, events: &str, counts: &str) {
         let mut counts = counts.split_whitespace().map_while(|count| count.parse::<u64>().ok());
         for event in events.split_whitespace() {

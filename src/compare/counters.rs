@@ -6,18 +6,18 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::{env, fs};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use funtrace_analysis::Event;
 use funtrace_analysis::text::units::counted;
+use which::which;
 
 use super::figures::{Figure, Figures, Reading};
-use super::job::shell_words;
 use super::report::Section;
 use super::run_count;
 use super::session::Session;
-use funtrace_toolchain::find_program;
+use crate::shell;
 
-const ALWAYS: [&str; 2] = ["instructions", "cycles"];
+const BASIC_EVENTS: [&str; 2] = ["instructions", "cycles"];
 const IPC: &str = "IPC";
 
 #[derive(clap::Args)]
@@ -54,47 +54,51 @@ impl Options {
         if !self.perf_stat && !self.require_perf && self.perf_event.is_empty() {
             return Ok(Probe::default());
         }
-        let perf = find_program(&self.perf_bin)
-            .with_context(|| format!("{} is not installed", self.perf_bin.display()));
-        let (perf, lack) = match perf.and_then(|perf| trial(&perf, &[]).map(|_| perf)) {
-            Err(error) => (None, Some(format!("there are no counters: {error:#}"))),
+        let working_perf = which(&self.perf_bin)
+            .ok()
+            .with_context(|| format!("{} is not installed", self.perf_bin.display()))
+            .and_then(|perf| trial(&perf, &[]).map(|_| perf));
+        let mut probe = Probe::default();
+        let shortcoming = match working_perf {
+            Err(error) => format!("there are no counters: {error:#}"),
             Ok(perf) => {
                 let counts = trial(&perf, &self.perf_event).context("perf refuses --perf-event")?;
-                let lack =
-                    format!("this machine has no counters for {}", counts.missing.join(", "));
-                let has_any = !counts.readings.is_empty();
-                (has_any.then_some(perf), (!counts.missing.is_empty()).then_some(lack))
+                if !counts.readings.is_empty() {
+                    probe.perf = Some(perf);
+                }
+                if counts.missing.is_empty() {
+                    return Ok(probe);
+                }
+                format!("this machine has no counters for {}", counts.missing.join(", "))
             }
         };
-        match lack {
-            Some(lack) if self.require_perf => bail!("--require-perf: {lack}"),
-            _ => Ok(Probe {
-                perf,
-                warning: lack.map(|lack| format!("{lack}; going on without them")),
-            }),
-        }
+        ensure!(!self.require_perf, "--require-perf: {shortcoming}");
+        probe.warning = Some(format!("{shortcoming}; going on without them"));
+        Ok(probe)
     }
 
     /// Gives the instructions per cycle, where the machine counts them.
     pub fn measure(&self, session: &mut Session, probe: &Probe) -> anyhow::Result<Option<Figure>> {
         let Some(perf) = &probe.perf else { return Ok(None) };
         // perf can report success for a program that crashed, so a shell notes how it ended.
-        // The shell also gives back the locale, which must not change perf's numbers.
-        let locale = env::var_os("LC_ALL").map_or("unset LC_ALL".to_owned(), |locale| {
-            format!("LC_ALL={}", shell_words([locale]))
-        });
+        // perf runs in the C locale so that we can read its numbers, and the shell restores the user's.
+        let locale = match env::var_os("LC_ALL") {
+            Some(locale) => format!("LC_ALL={}", shell::quote(locale)),
+            None => "unset LC_ALL".to_owned(),
+        };
         let script = format!(r#"{locale}; "$@"; echo $? >"$0""#);
         let mut figures = Figures::new("perf");
         for turn in session.turns(figures.phase, self.perf_runs) {
             let output = session.results.profile(&format!("{}.csv", turn.name));
-            let ending = output.with_extension("status");
+            let status_file = output.with_extension("status");
             let mut tool = stat_command(perf, &self.perf_event, &output);
-            tool.extend(["sh".into(), "-c".into(), (&script).into(), (&ending).into()]);
+            tool.extend(["sh".into(), "-c".into(), (&script).into(), (&status_file).into()]);
             turn.log.run(session.command(&tool, &turn.side.program).env("LC_ALL", "C"))?;
-            let code = fs::read_to_string(&ending).ok().and_then(|code| code.trim().parse().ok());
+            let code =
+                fs::read_to_string(&status_file).ok().and_then(|code| code.trim().parse().ok());
             let code: i32 =
                 code.ok_or_else(|| turn.log.failure("perf did not run it to its end"))?;
-            fs::remove_file(&ending)?;
+            fs::remove_file(&status_file)?;
             let is_signal = (129..=128 + libc::SIGSYS).contains(&code);
             turn.log.check(ExitStatus::from_raw(if is_signal { code - 128 } else { code << 8 }))?;
 
@@ -111,7 +115,7 @@ impl Options {
             counted(self.perf_runs as u64, "run")
         );
         let ipc = figures.get(IPC).cloned();
-        // The plot shows growth as a loss.
+        // The plot shows all growth as bad, so IPC is left out of it.
         let plot = figures.plot("Change in the counters", &note, |name| name != IPC);
         let mut section = Section::new("Counters", note, figures);
         section.add_plot(session.results, "perf.svg", &plot)?;
@@ -123,13 +127,14 @@ impl Options {
 fn stat_command(perf: &Path, more_events: &[String], output: &Path) -> Vec<OsString> {
     let mut words: Vec<OsString> =
         vec![perf.into(), "stat".into(), "-x,".into(), "-o".into(), output.into()];
-    for event in ALWAYS.into_iter().chain(more_events.iter().map(String::as_str)) {
+    for event in BASIC_EVENTS.into_iter().chain(more_events.iter().map(String::as_str)) {
         words.extend(["-e".into(), event.into()]);
     }
     words.push("--".into());
     words
 }
 
+/// Runs `perf stat` on a program that does nothing, to see which events it can count.
 fn trial(perf: &Path, more_events: &[String]) -> anyhow::Result<Counts> {
     let file = tempfile::NamedTempFile::new()?;
     let mut command = Command::new(perf);
@@ -167,13 +172,15 @@ impl Counts {
         }
         let Counts { readings, missing } = &mut counts;
         missing.retain(|name| readings.iter().all(|reading| reading.name != *name));
-        let [instructions, cycles] = ALWAYS.map(|name| {
+        let [instructions, cycles] = BASIC_EVENTS.map(|name| {
             readings.iter().find(|reading| Event::new(&reading.name).plain_name() == name)
         });
-        let ipc = instructions
-            .zip(cycles)
-            .map(|(instructions, cycles)| instructions.value / cycles.value);
-        readings.extend(ipc.filter(|ipc| ipc.is_normal()).map(|ipc| Reading::count(IPC, ipc)));
+        if let (Some(instructions), Some(cycles)) = (instructions, cycles) {
+            let ipc = instructions.value / cycles.value;
+            if ipc.is_normal() {
+                readings.push(Reading::count(IPC, ipc));
+            }
+        }
         counts
     }
 
@@ -183,7 +190,8 @@ impl Counts {
         let name =
             core.map_or(line.event.to_owned(), |name| name.trim_end_matches('/').replace('/', ":"));
         let Ok(value) = line.value.parse::<f64>() else {
-            return self.missing.push(name);
+            self.missing.push(name);
+            return;
         };
         let value = if core.is_some() { (value * line.share_of_run).round() } else { value };
         match self.readings.iter_mut().find(|reading| reading.name == name) {
@@ -235,8 +243,11 @@ fn counts_are_read_from_any_kind_of_cpu() {
          7,,cpu/event=0x3c,umask=0/,10,50.00,,\n\
          <not supported>,,cache-misses,0,100.00,,\n",
     );
-    let read: Vec<_> =
-        counts.readings.iter().map(|it| format!("{} {}", it.name, it.value)).collect();
+    let read: Vec<_> = counts
+        .readings
+        .iter()
+        .map(|reading| format!("{} {}", reading.name, reading.value))
+        .collect();
     let expected = [
         "instructions:u 900",
         "cycles 450",

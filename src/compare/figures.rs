@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::sides::Version;
 
+/// The value of one quantity in one run.
 pub struct Reading {
     pub name: String,
     pub unit: Unit,
@@ -25,7 +26,7 @@ impl Reading {
     }
 }
 
-/// One quantity over all runs. It is no `Cost`, as a program's own figure may have any magnitude.
+/// One quantity over all runs. A program's own figure may be too small for a `Cost`, so these are floats.
 #[derive(Clone)]
 pub struct Figure {
     pub name: String,
@@ -48,7 +49,8 @@ impl Figure {
     }
 
     fn percent_of_base(&self, amount: f64) -> Option<f64> {
-        Some(100.0 * amount / self.means()[0].abs()).filter(|percent| percent.is_finite())
+        let percent = 100.0 * amount / self.means()[0].abs();
+        percent.is_finite().then_some(percent)
     }
 
     pub fn percent(&self) -> Option<f64> {
@@ -57,7 +59,8 @@ impl Figure {
 
     /// The confidence interval of [`Figure::percent`].
     fn interval(&self) -> Option<[f64; 2]> {
-        let (percent, noise) = (self.percent()?, self.percent_of_base(self.noise()?)?);
+        let percent = self.percent()?;
+        let noise = self.percent_of_base(self.noise()?)?;
         let can_be_negative = self.runs.iter().flatten().any(|&value| value < 0.0);
         let lowest = if can_be_negative { f64::MIN } else { -100.0 };
         Some([(percent - noise).max(lowest), percent + noise])
@@ -123,21 +126,17 @@ impl Figures {
 
     pub fn add(&mut self, side: usize, readings: Vec<Reading>) {
         for Reading { name, unit, value } in &readings {
-            let index =
-                self.all.iter().position(|figure| figure.name == *name).unwrap_or_else(|| {
-                    self.all.push(Figure {
-                        name: name.clone(),
-                        unit: *unit,
-                        runs: Default::default(),
-                    });
-                    self.all.len() - 1
-                });
+            let known = self.all.iter().position(|figure| figure.name == *name);
+            if known.is_none() {
+                self.all.push(Figure { name: name.clone(), unit: *unit, runs: Default::default() });
+            }
+            let index = known.unwrap_or(self.all.len() - 1);
             self.all[index].runs[side].push(*value);
         }
         self.runs.push((side, readings));
     }
 
-    /// Those that both sides have.
+    /// The figures that both sides have.
     fn compared(&self) -> impl Iterator<Item = &Figure> {
         self.all.iter().filter(|figure| figure.runs.iter().all(|runs| !runs.is_empty()))
     }
@@ -172,11 +171,12 @@ impl Figures {
 
     pub fn table(&self) -> Table {
         let has_noise = self.compared().any(|figure| figure.noise().is_some());
-        let noise_headings =
-            has_noise.then(|| [format!("{CONFIDENCE}% interval"), "status".into()]);
-        let headings = ["figure", "base", "new", "change", "percent"].map(String::from);
-        let mut table =
-            Table::new(headings.into_iter().chain(noise_headings.into_iter().flatten()));
+        let mut headings =
+            ["figure", "base", "new", "change", "percent"].map(String::from).to_vec();
+        if has_noise {
+            headings.extend([format!("{CONFIDENCE}% interval"), "status".into()]);
+        }
+        let mut table = Table::new(headings);
         for figure in self.compared() {
             let [base, new] = figure.means().map(|mean| Cell::Cost(cost(mean), figure.unit));
             let change = Cell::Change(cost(figure.change()), figure.unit);
@@ -210,11 +210,14 @@ impl Figures {
     }
 }
 
-/// For showing: small numbers keep the places that `Cost::from_f64` rounds away.
+/// A value for display. One below 1 keeps the digits that `Cost::from_f64` would round away.
 fn cost(value: f64) -> Cost {
-    Cost::parse(format!("{value:.3e}").as_bytes())
-        .filter(|_| value.abs() < 1.0)
-        .unwrap_or_else(|| Cost::from_f64(value))
+    if value.abs() < 1.0
+        && let Some(cost) = Cost::parse(format!("{value:.3e}").as_bytes())
+    {
+        return cost;
+    }
+    Cost::from_f64(value)
 }
 
 #[test]

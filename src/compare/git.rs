@@ -13,11 +13,13 @@ use super::job::Log;
 const LOCATION_VARIABLES: [&str; 5] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"];
 
-/// A command in `folder`, whose git, if it runs one, finds its repository from there.
+/// A command that runs in `folder`. Any git that it starts will use that folder's repository.
 pub fn command_in(folder: &Path, program: &str) -> Command {
     let mut command = Command::new(program);
     command.current_dir(folder);
-    LOCATION_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
+    for name in LOCATION_VARIABLES {
+        command.env_remove(name);
+    }
     command
 }
 
@@ -71,7 +73,8 @@ impl Repository {
         self.text(&["ls-tree", commit, "--", &path]).is_some_and(|entry| !entry.is_empty())
     }
 
-    /// Makes a clone that borrows this repository's objects. A worktree would be listed in it.
+    /// Makes a clone that borrows this repository's objects. A worktree would have to be
+    /// recorded in the repository, which we never write to.
     pub fn check_out(&self, commit: &str, folder: &Path, log: &Log) -> anyhow::Result<()> {
         let clone = ["clone", "--quiet", "--shared", "--no-checkout", "--origin=origin"];
         log.step(git(&self.0, &clone).arg(&self.0).arg(folder))?;
@@ -100,7 +103,7 @@ impl Repository {
         Ok(())
     }
 
-    /// The path and the commit of each.
+    /// The path and the commit of each submodule.
     fn submodules(&self) -> anyhow::Result<Vec<(PathBuf, String)>> {
         let entries = ask(&self.0, &["ls-tree", "-r", "-z", "HEAD"])?;
         let submodule = |entry: &[u8]| {

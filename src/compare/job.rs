@@ -1,6 +1,5 @@
 //! Running one command with its output in a log.
 
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::iter;
@@ -10,9 +9,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
 use funtrace_analysis::text::escape;
+use funtrace_record::supervisor::ending;
 
 use super::interrupt;
-use funtrace_record::supervisor::ending;
+use crate::shell;
 
 const LAST_LINES: usize = 20;
 const LAST_BYTES: u64 = 8192;
@@ -46,12 +46,16 @@ impl Log {
     /// Like [`Log::run`], for one of several commands: the log names it first.
     pub fn step(&self, command: &mut Command) -> anyhow::Result<()> {
         let words = iter::once(command.get_program()).chain(command.get_args());
-        writeln!(self.open()?, "$ {}", shell_words(words))?;
-        self.run(command).map(drop)
+        writeln!(self.open()?, "$ {}", shell::join(words))?;
+        self.run(command)?;
+        Ok(())
     }
 
     pub fn check(&self, status: ExitStatus) -> anyhow::Result<()> {
-        ending::describe("it", status, None).map_or(Ok(()), |cause| Err(self.failure(&cause)))
+        match ending::describe("it", status, None) {
+            Some(cause) => Err(self.failure(&cause)),
+            None => Ok(()),
+        }
     }
 
     pub fn text(&self) -> anyhow::Result<String> {
@@ -61,8 +65,8 @@ impl Log {
 
     /// An error with the log's path and its last lines.
     pub fn failure(&self, cause: &str) -> anyhow::Error {
-        let end = self.end().unwrap_or_default();
-        let lines: Vec<&str> = end.trim_end().lines().collect();
+        let tail = self.tail().unwrap_or_default();
+        let lines: Vec<&str> = tail.trim_end().lines().collect();
         let quote = |line: &&str| format!("\n  {}", escape::terminal(&line.replace('\t', "    ")));
         let last: String =
             lines[lines.len().saturating_sub(LAST_LINES)..].iter().map(quote).collect();
@@ -70,8 +74,9 @@ impl Log {
         anyhow!("{} failed: {cause}\nThe log {} {state}{last}", self.subject, self.path.display())
     }
 
-    fn end(&self) -> std::io::Result<String> {
-        let (mut file, mut bytes) = (File::open(&self.path)?, Vec::new());
+    fn tail(&self) -> std::io::Result<String> {
+        let mut file = File::open(&self.path)?;
+        let mut bytes = Vec::new();
         file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(LAST_BYTES)))?;
         file.take(LAST_BYTES).read_to_end(&mut bytes)?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
@@ -81,20 +86,4 @@ impl Log {
         let file = File::options().create(true).append(true).open(&self.path);
         file.with_context(|| format!("cannot write {}", self.path.display()))
     }
-}
-
-/// The words as one would type them into a shell.
-pub fn shell_words(words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-+=/.,:@%".contains(c);
-    let quote = |word: &str| match !word.is_empty() && word.chars().all(is_plain) {
-        true => word.to_owned(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
-    };
-    let words = words.into_iter().map(|word| quote(&word.as_ref().to_string_lossy()));
-    words.collect::<Vec<_>>().join(" ")
-}
-
-#[test]
-fn words_are_quoted_for_a_shell() {
-    assert_eq!(shell_words(["-n=3", "it's $x", ""]), r"-n=3 'it'\''s $x' ''");
 }

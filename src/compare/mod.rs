@@ -21,30 +21,20 @@ mod trace;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::ensure;
 
-use crate::commands::profiles::{Terminal, percent};
 use crate::say;
+use crate::terminal::Terminal;
 use report::Report;
 use results::Results;
 use session::Session;
 use sides::Plan;
 
+/// The options of every phase. Each phase defines its own beside the code that reads them.
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Options {
-    /// Exit 1 if B costs this much more than A: in estimated cycles, or without callgrind in wall
-    /// time beyond its noise
-    #[arg(long, value_name = "PERCENT", value_parser = percent)]
-    fail_above: Option<f64>,
-    /// Where the results go [default: a new funtrace-compare-DATE-TIME]
-    #[arg(long, value_name = "DIR")]
-    result_dir: Option<PathBuf>,
-    /// The program's arguments
-    #[arg(last = true, value_name = "ARGS")]
-    arguments: Vec<OsString>,
+pub struct PhaseOptions {
     #[command(flatten)]
     sides: sides::Options,
     #[command(flatten)]
@@ -61,62 +51,86 @@ pub struct Options {
     trace: trace::Options,
     #[command(flatten)]
     rows: rows::Options,
-    #[command(flatten, next_help_heading = "Output")]
-    terminal: Terminal,
 }
 
+/// Parses a number of runs.
 fn run_count() -> clap::builder::RangedU64ValueParser<usize> {
     (1..=1_000_000).into()
 }
 
-pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
-    // Whatever is missing shows here, before the long work.
-    ensure!(
-        options.fail_above.is_none() || options.callgrind.is_on() || options.timing.shows_noise(),
-        "--fail-above needs callgrind, or at least two timing runs"
-    );
-    let plan = Plan::new(&options.sides, &options.build, options.trace.is_on())?;
-    options.timing.check()?;
-    options.callgrind.check()?;
-    let probe = options.counters.probe()?;
-
-    let results = Results::create(options.result_dir.as_deref())?;
-    writeln!(io::stdout(), "Results: {}", results.folder().display())?;
-    interrupt::catch()?;
-    let mut report = Report::new(&plan.versions, &options.arguments, options.fail_above);
-    plan.warning.iter().chain(&probe.warning).for_each(|warning| report.warn(warning.clone()));
-    let outcome = measure(options, &plan, &probe, &results, &mut report);
-    let outcome = outcome.and_then(|()| interrupt::check());
-    report.conclude(outcome.as_ref().err());
-    let saved = report.save(&results);
-    // A reader that has gone must not hide the verdict.
-    let _ = report.print(options.terminal.style());
-
-    if let Some(signal) = interrupt::signal() {
-        say(format_args!("interrupted; what was measured is in {}", results.folder().display()));
-        return Ok(ExitCode::from(128 + signal));
-    }
-    outcome.and(saved)?;
-    Ok(ExitCode::from(u8::from(report.is_regression())))
+pub struct Comparison {
+    pub phases: PhaseOptions,
+    /// The arguments that both programs get.
+    pub arguments: Vec<OsString>,
+    /// The growth, in percent, that counts as a regression.
+    pub fail_above: Option<f64>,
+    pub result_dir: Option<PathBuf>,
 }
 
-fn measure(
-    options: &Options,
-    plan: &Plan,
-    probe: &counters::Probe,
-    results: &Results,
-    report: &mut Report,
-) -> anyhow::Result<()> {
-    results.write_metadata(&plan.versions, None, &options.arguments)?;
-    let sides = plan.prepare(results)?;
-    results.write_metadata(&plan.versions, Some(&sides), &options.arguments)?;
-    let mut session = Session { sides: &sides, arguments: &options.arguments, results, report };
-    options.trace.warm_up(&session)?;
-    options.timing.measure(&mut session)?;
-    options.petsc.measure(&mut session, options.timing.runs())?;
-    let ipc = options.counters.measure(&mut session, probe)?;
-    options.callgrind.measure(&mut session, ipc.as_ref(), &options.rows)?;
-    options.trace.measure(&mut session, &options.rows)
+pub enum Outcome {
+    NoRegression,
+    Regression,
+    Interrupted { signal: u8 },
+}
+
+impl Comparison {
+    pub fn run(&self, terminal: &Terminal) -> anyhow::Result<Outcome> {
+        let phases = &self.phases;
+        // Everything that can be checked is checked before the long work begins.
+        ensure!(
+            self.fail_above.is_none() || phases.callgrind.is_on() || phases.timing.shows_noise(),
+            "--fail-above needs callgrind, or at least two timing runs"
+        );
+        let plan = Plan::new(&phases.sides, &phases.build, phases.trace.is_on())?;
+        phases.timing.check()?;
+        phases.callgrind.check()?;
+        let probe = phases.counters.probe()?;
+
+        let results = Results::create(self.result_dir.as_deref())?;
+        writeln!(io::stdout(), "Results: {}", results.folder().display())?;
+        interrupt::catch()?;
+        let mut report = Report::new(&plan.versions, &self.arguments, self.fail_above);
+        for warning in plan.warning.iter().chain(&probe.warning) {
+            report.warn(warning.clone());
+        }
+        let measured = self.measure(&plan, &probe, &results, &mut report);
+        let measured = measured.and_then(|()| interrupt::check());
+        report.conclude(measured.as_ref().err());
+        let saved = report.save(&results);
+        // A closed stdout must not change the exit code, which carries the verdict.
+        let _ = report.print(terminal.style());
+
+        if let Some(signal) = interrupt::signal() {
+            say(format_args!(
+                "interrupted; what was measured is in {}",
+                results.folder().display()
+            ));
+            return Ok(Outcome::Interrupted { signal });
+        }
+        measured?;
+        saved?;
+        Ok(if report.is_regression() { Outcome::Regression } else { Outcome::NoRegression })
+    }
+
+    fn measure(
+        &self,
+        plan: &Plan,
+        probe: &counters::Probe,
+        results: &Results,
+        report: &mut Report,
+    ) -> anyhow::Result<()> {
+        let Comparison { phases, arguments, .. } = self;
+        results.write_metadata(&plan.versions, None, arguments)?;
+        let sides = plan.prepare(results)?;
+        results.write_metadata(&plan.versions, Some(&sides), arguments)?;
+        let mut session = Session { sides: &sides, arguments, results, report };
+        phases.trace.warm_up(&session)?;
+        phases.timing.measure(&mut session)?;
+        phases.petsc.measure(&mut session, phases.timing.runs())?;
+        let ipc = phases.counters.measure(&mut session, probe)?;
+        phases.callgrind.measure(&mut session, ipc.as_ref(), &phases.rows)?;
+        phases.trace.measure(&mut session, &phases.rows)
+    }
 }
 
 #[cfg(test)]

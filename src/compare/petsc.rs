@@ -86,7 +86,8 @@ proptest::proptest! {
         count in 1..100_000_000,
         digits in 10_000..100_000,
     ) {
-        let (heading, time) = ("Event      Count      Time (sec)", f64::from(digits) / 1e4);
+        let heading = "Event      Count      Time (sec)";
+        let time = f64::from(digits) / 1e4;
         let table = format!("{prefix}{heading}\n{prefix}{name:16} {count:7} 1.0 {time:.4}e-02 1.0\n");
         assert_eq!(read(&table, &[name]).unwrap()[0].value, f64::from(digits) * 1e3);
     }

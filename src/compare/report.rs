@@ -10,11 +10,10 @@ use funtrace_analysis::text::{Ink, Style, escape, units};
 use serde_json::{Value, json};
 
 use super::figures::{Figure, Figures};
-use super::job::shell_words;
 use super::results::Results;
 use super::sides::Version;
 use super::timing::WALL_TIME;
-use crate::commands::profiles;
+use crate::{shell, terminal};
 
 /// The findings of one phase.
 pub struct Section {
@@ -30,8 +29,9 @@ pub struct Section {
 
 struct Functions {
     table: Table,
-    /// The function whose self cost grew most, and the one whose fell most, beyond the noise.
-    extremes: [Option<(String, Change)>; 2],
+    /// The function whose self cost grew most, if any grew beyond the noise.
+    largest_rise: Option<(String, Change)>,
+    largest_fall: Option<(String, Change)>,
     cost_name: String,
     unit: Unit,
 }
@@ -42,12 +42,17 @@ impl Section {
     }
 
     pub fn add_functions(&mut self, diff: &Diff, table: Table) {
-        let extremes = [true, false].map(|grew| {
+        let [largest_rise, largest_fall] = [true, false].map(|grew| {
             let mut clear = diff.functions.iter().filter(|(_, change)| change.is_beyond_noise());
             clear.find(|(_, change)| (change.new > change.base) == grew).cloned()
         });
-        let (cost_name, unit) = (diff.event.name.clone(), diff.event.unit());
-        self.functions = Some(Functions { table, extremes, cost_name, unit });
+        self.functions = Some(Functions {
+            table,
+            largest_rise,
+            largest_fall,
+            cost_name: diff.event.name.clone(),
+            unit: diff.event.unit(),
+        });
     }
 
     pub fn add_plot(
@@ -83,9 +88,14 @@ pub struct Report {
 
 impl Report {
     pub fn new(versions: &[Version; 2], arguments: &[OsString], fail_above: Option<f64>) -> Report {
-        let (versions, arguments) = (versions.clone(), shell_words(arguments));
-        let (sections, warnings) = (Vec::new(), Vec::new());
-        Report { versions, arguments, fail_above, sections, warnings, state: State::Running }
+        Report {
+            versions: versions.clone(),
+            arguments: shell::join(arguments),
+            fail_above,
+            sections: Vec::new(),
+            warnings: Vec::new(),
+            state: State::Running,
+        }
     }
 
     pub fn add(&mut self, section: Section) {
@@ -93,7 +103,7 @@ impl Report {
     }
 
     pub fn warn(&mut self, warning: String) {
-        profiles::warn([&warning]);
+        terminal::warn([&warning]);
         self.warnings.push(warning);
     }
 
@@ -106,7 +116,7 @@ impl Report {
     }
 
     /// What the verdict rests on: callgrind's cost, which is its first figure, or else wall time.
-    fn judge(&self) -> Option<&Figure> {
+    fn deciding_figure(&self) -> Option<&Figure> {
         let mut phases = self.sections.iter().map(|section| &section.figures);
         let callgrind = phases.clone().find(|figures| figures.phase == "callgrind");
         let timing = phases.find(|figures| figures.phase == "timing");
@@ -115,7 +125,9 @@ impl Report {
     }
 
     pub fn is_regression(&self) -> bool {
-        self.judge().zip(self.fail_above).is_some_and(|(figure, limit)| figure.grew_above(limit))
+        self.deciding_figure()
+            .zip(self.fail_above)
+            .is_some_and(|(figure, limit)| figure.grew_above(limit))
     }
 
     fn verdict(&self) -> Option<String> {
@@ -124,7 +136,7 @@ impl Report {
             State::Stopped(error) => {
                 return Some(format!("Not finished: {}.", error.lines().next()?));
             }
-            State::Complete => self.judge()?.phrase(),
+            State::Complete => self.deciding_figure()?.phrase(),
         };
         Some(match self.fail_above {
             Some(limit) if self.is_regression() => {
@@ -138,11 +150,17 @@ impl Report {
     /// Names the function that moved most in the direction of the whole. `show` formats its name.
     fn cause(&self, show: impl Fn(&str) -> String) -> Option<String> {
         let functions = self.sections.iter().find_map(|section| section.functions.as_ref())?;
-        let fell = self.judge().and_then(Figure::percent).is_some_and(|percent| percent < 0.0);
-        let (name, change) = functions.extremes[usize::from(fell)].as_ref()?;
+        let fell =
+            self.deciding_figure().and_then(Figure::percent).is_some_and(|percent| percent < 0.0);
+        let (direction, largest) = if fell {
+            ("fall", &functions.largest_fall)
+        } else {
+            ("rise", &functions.largest_rise)
+        };
+        let (name, change) = largest.as_ref()?;
         let percent = change.percent().map_or("added".to_owned(), units::percent_change);
         let amount = units::change(change.change(), functions.unit);
-        let (direction, cost) = (if fell { "fall" } else { "rise" }, &functions.cost_name);
+        let cost = &functions.cost_name;
         Some(format!(
             "The largest {direction} in self {cost} is in {}: {amount} ({percent}).",
             show(name)
@@ -173,7 +191,9 @@ impl Report {
             let verdict = self.verdict().map(|verdict| style.paint(Some(ink), &verdict));
             let cause = self.cause(|name| escape::terminal(name).into_owned());
             writeln!(out)?;
-            verdict.iter().chain(&cause).try_for_each(|line| writeln!(out, "{line}"))?;
+            for line in verdict.iter().chain(&cause) {
+                writeln!(out, "{line}")?;
+            }
         }
         Ok(())
     }
@@ -228,21 +248,24 @@ impl Report {
             let facts = section.facts.iter().cloned().chain([("figures", section.figures.json())]);
             (section.figures.phase, facts.collect::<Value>())
         };
-        let [a, b] =
-            self.versions.each_ref().map(|it| json!({"label": it.label, "commit": it.commit}));
+        let [a, b] = self
+            .versions
+            .each_ref()
+            .map(|version| json!({"label": version.label, "commit": version.commit}));
         let functions = self.sections.iter().find_map(|section| section.functions.as_ref());
-        let extreme = |index: usize| Some(&functions?.extremes[index].as_ref()?.0);
+        let largest_rise = functions.and_then(|functions| functions.largest_rise.as_ref());
+        let largest_fall = functions.and_then(|functions| functions.largest_fall.as_ref());
         json!({
             "status": status,
             "error": error,
             "a": a,
             "b": b,
             "fail_above": self.fail_above,
-            "regression": self.judge().and(self.fail_above).map(|_| self.is_regression()),
-            "judged_by": self.judge().map(|figure| &figure.name),
-            "percent": self.judge().and_then(Figure::percent),
-            "largest_rise": extreme(0),
-            "largest_fall": extreme(1),
+            "regression": self.deciding_figure().and(self.fail_above).map(|_| self.is_regression()),
+            "judged_by": self.deciding_figure().map(|figure| &figure.name),
+            "percent": self.deciding_figure().and_then(Figure::percent),
+            "largest_rise": largest_rise.map(|(name, _)| name),
+            "largest_fall": largest_fall.map(|(name, _)| name),
             "warnings": self.warnings,
             "phases": self.sections.iter().map(phase).collect::<Value>(),
         })

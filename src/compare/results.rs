@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{self, Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 use std::{env, fs, io, thread};
 
 use anyhow::{Context, ensure};
@@ -39,7 +39,7 @@ pub struct Results {
 
 impl Results {
     pub fn create(chosen: Option<&Path>) -> anyhow::Result<Results> {
-        let started = utc(SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs());
+        let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         let folder = match chosen {
             Some(folder) => folder.to_owned(),
             None => new_dated_folder(&started).context("cannot create a results folder here")?,
@@ -49,7 +49,7 @@ impl Results {
         Ok(results)
     }
 
-    /// Replaces an earlier comparison, whose files would pass for this one's, and nothing else.
+    /// Removes the files of an earlier comparison, which could be taken for this one's. Others stay.
     fn prepare(&self) -> anyhow::Result<()> {
         fs::create_dir_all(&self.folder)?;
         if fs::read_dir(&self.folder)?.next().is_none() {
@@ -64,7 +64,10 @@ impl Results {
             let path = self.folder.join(name);
             if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }?;
         }
-        Ok(FOLDERS.iter().try_for_each(|name| fs::create_dir(self.folder.join(name)))?)
+        for name in FOLDERS {
+            fs::create_dir(self.folder.join(name))?;
+        }
+        Ok(())
     }
 
     pub fn folder(&self) -> &Path {
@@ -94,7 +97,8 @@ impl Results {
         arguments: &[OsString],
     ) -> anyhow::Result<()> {
         let describe = |index: usize| {
-            let (version, side) = (&versions[index], sides.map(|sides| &sides[index]));
+            let version = &versions[index];
+            let side = sides.map(|sides| &sides[index]);
             json!({
                 "label": version.label,
                 "commit": version.commit,
@@ -128,7 +132,8 @@ impl Results {
 fn new_dated_folder(started: &str) -> io::Result<PathBuf> {
     let name =
         format!("funtrace-compare-{}", started.replace(['-', ':', 'Z'], "").replace('T', "-"));
-    let (mut folder, mut number) = (name.clone(), 1);
+    let mut folder = name.clone();
+    let mut number = 1;
     loop {
         match fs::create_dir(&folder) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => number += 1,
@@ -136,25 +141,4 @@ fn new_dated_folder(started: &str) -> io::Result<PathBuf> {
         }
         folder = format!("{name}-{number}");
     }
-}
-
-/// `2000-02-29T13:05:09Z`, for seconds since 1970.
-fn utc(seconds: u64) -> String {
-    let (mut year, mut month, mut day) = (1970u64, 1, seconds / 86_400);
-    loop {
-        let is_leap = year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
-        let days = [31, 28 + u64::from(is_leap), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31][month - 1];
-        if day < days {
-            break;
-        }
-        (year, month, day) = (year + u64::from(month == 12), month % 12 + 1, day - days);
-    }
-    let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
-    format!("{year}-{month:02}-{:02}T{hour:02}:{minute:02}:{second:02}Z", day + 1)
-}
-
-#[test]
-fn dates_follow_the_calendar() {
-    assert_eq!(utc(951_829_509), "2000-02-29T13:05:09Z");
-    assert_eq!(utc(1_735_689_599), "2024-12-31T23:59:59Z");
 }

@@ -33,10 +33,14 @@ impl<'a> Session<'a> {
     /// The program with its arguments, under a tool if `tool` has any words.
     pub fn command(&self, tool: &[OsString], program: &Program) -> Command {
         let exe = program.exe.as_os_str();
-        let mut command = Command::new(tool.first().map_or(exe, |tool| tool));
-        if let [_, options @ ..] = tool {
-            command.args(options).arg(exe);
-        }
+        let mut command = match tool {
+            [] => Command::new(exe),
+            [tool, options @ ..] => {
+                let mut command = Command::new(tool);
+                command.args(options).arg(exe);
+                command
+            }
+        };
         command.args(self.arguments).current_dir(&program.workdir).env("PWD", &program.workdir);
         // A program that is linked with the runtime must not leave a trace file in its folder.
         command.env("FUNTRACE_OUTPUT", self.results.profile("funtrace.raw"));
@@ -46,7 +50,7 @@ impl<'a> Session<'a> {
     /// A, B, A, B and so on, so that a drift in the machine's speed falls on both.
     pub fn turns(&self, phase: &'a str, runs: usize) -> impl Iterator<Item = Turn<'a>> + use<'a> {
         say(format_args!("{phase}: {} of each side", counted(runs as u64, "run")));
-        let (sides, results) = (self.sides, self.results);
+        let Session { sides, results, .. } = *self;
         (1..=runs).flat_map(|run| [(run, 0), (run, 1)]).map(move |(run, index)| {
             let side = &sides[index];
             let name = format!("{phase}-{}-{run}", side.version.key);

@@ -1,15 +1,16 @@
-//! The two sides: from the ways of naming them to two programs that are ready to run.
+//! The two sides, A and B. The user names them as programs, build folders or git refs, and each
+//! becomes a program that is ready to run.
 
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use funtrace_analysis::text::escape;
+use which::which;
 
 use super::build::{self, Builder, Built, inner_path};
 use super::cmake_cache::CmakeCache;
 use super::git::Repository;
 use super::results::Results;
-use funtrace_toolchain::{find_program, is_executable};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The two sides")]
@@ -120,7 +121,9 @@ pub struct Plan<'a> {
 }
 
 /// Does something for A and then for B, by index.
-pub fn both<T>(mut each: impl FnMut(usize) -> anyhow::Result<T>) -> anyhow::Result<[T; 2]> {
+pub fn for_both_sides<T>(
+    mut each: impl FnMut(usize) -> anyhow::Result<T>,
+) -> anyhow::Result<[T; 2]> {
     Ok([each(0)?, each(1)?])
 }
 
@@ -130,9 +133,11 @@ impl<'a> Plan<'a> {
         build: &'a build::Options,
         is_traced: bool,
     ) -> anyhow::Result<Plan<'a>> {
-        options.workdir.as_deref().map(existing_folder).transpose()?;
+        if let Some(folder) = &options.workdir {
+            existing_folder(folder)?;
+        }
         let (Some(a), Some(b)) = (&options.ref_a, &options.ref_b) else {
-            let sides = both(|side| options.existing(side))?;
+            let sides = for_both_sides(|side| options.existing_side(side))?;
             let versions = sides.each_ref().map(|side| side.version.clone());
             return Ok(Plan {
                 options,
@@ -145,7 +150,7 @@ impl<'a> Plan<'a> {
         let modified_head =
             repository.commit("HEAD").filter(|_| repository.has_uncommitted_changes());
         let builder = Builder::new(build, repository)?;
-        let commits = both(|side| builder.resolve([a, b][side]))?;
+        let commits = for_both_sides(|side| builder.resolve([a, b][side]))?;
         let versions =
             [0, 1].map(|side| options.version(side, [a, b][side], Some(commits[side].clone())));
         let warning = modified_head
@@ -164,7 +169,7 @@ impl<'a> Plan<'a> {
             Origin::Existing(sides) => return Ok(*sides.clone()),
             Origin::Refs { builder, commits, is_traced } => (builder, commits, *is_traced),
         };
-        both(|side| {
+        for_both_sides(|side| {
             let version = self.versions[side].clone();
             let build = |traced: bool| -> anyhow::Result<(Program, PathBuf)> {
                 let kind = if traced { "traced build" } else { "build" };
@@ -189,7 +194,7 @@ impl Options {
     }
 
     /// A side that the user has built.
-    fn existing(&self, side: usize) -> anyhow::Result<Side> {
+    fn existing_side(&self, side: usize) -> anyhow::Result<Side> {
         let pick = |a, b| Option::<PathBuf>::as_deref([a, b][side]);
         let source_dir = pick(&self.source_dir_a, &self.source_dir_b);
         let mut source_dir = source_dir.map(existing_folder).transpose()?;
@@ -221,7 +226,7 @@ impl Options {
     fn program_in(&self, build_dir: &Path, source_dir: Option<&Path>) -> anyhow::Result<Program> {
         let exe = build_dir.join(self.exe_relpath.as_ref().context("--exe-relpath is missing")?);
         ensure!(
-            is_executable(&exe),
+            which(&exe).is_ok(),
             "there is no executable {}; check --exe-relpath",
             exe.display()
         );
@@ -251,9 +256,9 @@ fn existing_folder(path: &Path) -> anyhow::Result<PathBuf> {
 
 /// A file in the current folder comes before one on the `PATH`.
 fn existing_program(name: &Path) -> anyhow::Result<PathBuf> {
-    match find_program(Path::new(".").join(name)).or_else(|| find_program(name)) {
-        Some(exe) => Ok(exe),
-        None if name.exists() => bail!("{} is not an executable file", name.display()),
-        None => bail!("there is no executable {}", name.display()),
+    match which(Path::new(".").join(name)).or_else(|_| which(name)) {
+        Ok(exe) => Ok(exe),
+        Err(_) if name.exists() => bail!("{} is not an executable file", name.display()),
+        Err(_) => bail!("there is no executable {}", name.display()),
     }
 }

@@ -53,7 +53,8 @@ impl Options {
             turn.log.run(&mut session.command(&[], &turn.side.program))?;
             self.metrics(&turn.log)?;
         }
-        let (mut times, mut metrics) = (Figures::new("timing"), Figures::new("metrics"));
+        let mut times = Figures::new("timing");
+        let mut metrics = Figures::new("metrics");
         let phase = if self.skip_timing { metrics.phase } else { times.phase };
         for turn in session.turns(phase, self.timing_runs) {
             let time = turn.log.run(&mut session.command(&[], &turn.side.program))?;
@@ -113,7 +114,7 @@ impl Metric {
     }
 }
 
-/// Drops commas that mark thousands. Any other comma stays, and makes the text no number.
+/// Drops commas that mark thousands. Any other comma stays, and makes the text fail to parse.
 fn without_separators(text: &str) -> String {
     let is_group = |part: &str| part.bytes().take_while(u8::is_ascii_digit).count() == 3;
     let is_grouped = !text.starts_with('0') && text.split(',').skip(1).all(is_group);

@@ -18,7 +18,8 @@ use super::report::Section;
 use super::session::{Session, Turn};
 use super::{rows, run_count};
 
-/// A thread whose ring is full waits for the recorder, and the wait counts as its function's time.
+/// The rings are large, because a thread whose ring is full waits for the recorder, and that wait
+/// would count as its function's time.
 const LOG_RING_BYTES: &str = "24";
 
 #[derive(clap::Args)]
@@ -58,7 +59,9 @@ impl Options {
         for turn in session.turns(figures.phase, self.trace_runs) {
             let mut profile =
                 Loader::default().load(&record(session, &turn, &["--whole-run"])?)?.into_profile();
-            profile.warnings.drain(..).for_each(|warning| session.report.warn(warning));
+            for warning in profile.warnings.drain(..) {
+                session.report.warn(warning);
+            }
             let time = EventId::default();
             let readings = vec![
                 Reading::time("traced time", profile.total(time).to_f64()),
@@ -134,11 +137,11 @@ impl Calls {
             count => Cell::Cost(timed.iter().map(of).sum::<Cost>().per(count), Unit::Nanoseconds),
         };
         let calls = Cell::Cost(calls, Unit::Count);
-        [calls, mean(|it| it.p50.into()), mean(|it| it.p99.into()), mean(|it| it.max.into())]
+        [calls, mean(|run| run.p50.into()), mean(|run| run.p99.into()), mean(|run| run.max.into())]
     }
 }
 
-/// People get the calls and p99, with the changes beyond the noise first. Programs get everything.
+/// A table for people has the calls and p99, with the changes beyond the noise first. CSV has every column.
 fn table(diff: &Diff, calls: &[Calls; 2], format: Format, limit: usize) -> Table {
     let is_readable = format.is_readable();
     let mut functions: Vec<_> = diff.functions.iter().collect();

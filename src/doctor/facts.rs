@@ -8,58 +8,53 @@ use funtrace_arch::xray;
 use funtrace_decoder::symbols::{Binary, Search};
 use funtrace_format::buffer::until_nul;
 use funtrace_format::link::{NOTE_NAME, NOTE_RUNTIME, NOTE_STUB, notes, stub_loads_runtime};
-use object::read::elf::{ElfFile64, ProgramHeader};
-use object::{
-    Architecture, LittleEndian as LE, Object, ObjectKind, ObjectSection, ObjectSymbol, elf,
-};
-
 use funtrace_record::code::{Census, Module};
-
-const SYSTEM_LIBRARIES: [&str; 5] =
-    ["/usr/local/lib", "/usr/lib", "/usr/lib64", "/usr/lib/x86_64-linux-gnu", "/lib"];
-
-const DT_NEEDED: u64 = 1;
-const DT_RPATH: u64 = 15;
-const DT_RUNPATH: u64 = 29;
-const DT_FLAGS_1: u64 = 0x6fff_fffb;
-const DF_1_PIE: u64 = 1 << 27;
+use object::read::elf::{Dyn, ElfFile64, FileHeader, ProgramHeader};
+use object::{LittleEndian as LE, Object, ObjectKind, ObjectSection, ObjectSymbol, elf};
 
 /// The part of funtrace that is linked into a module.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ours {
+pub enum LinkedPart {
     Runtime,
     Stub,
     /// A stub that loads `libfuntrace.so` if it must.
     Loader,
 }
 
-pub struct Facts {
+pub struct ModuleFacts {
     pub path: PathBuf,
     pub binary: Binary,
-    pub ours: Option<Ours>,
+    pub linked_part: Option<LinkedPart>,
     pub census: Census,
 }
 
-impl Facts {
-    pub fn read(path: &Path, search: &Search) -> anyhow::Result<Facts> {
+impl ModuleFacts {
+    pub fn read(path: &Path, search: &Search) -> anyhow::Result<ModuleFacts> {
         let name = path.display();
         let is_file = fs::metadata(path).with_context(|| format!("cannot read {name}"))?.is_file();
         ensure!(is_file, "{name} is not a file");
         fs::File::open(path).with_context(|| format!("cannot read {name}"))?;
-        let unfit = || {
+        let unsupported = || {
             format!(
-                "{name} is not an x86-64 executable or library; for a script, name what it runs"
+                "{name} is not an {} executable or library; for a script, name what it runs",
+                funtrace_arch::NAME
             )
         };
         let binary =
-            Binary::open(&path.to_string_lossy(), None, search).ok().with_context(unfit)?;
-        let file = ElfFile64::<LE>::parse(binary.data()).with_context(unfit)?;
+            Binary::open(&path.to_string_lossy(), None, search).ok().with_context(unsupported)?;
+        let file = ElfFile64::<LE>::parse(binary.data()).with_context(unsupported)?;
         let is_linked = matches!(file.kind(), ObjectKind::Executable | ObjectKind::Dynamic);
-        ensure!(is_linked && file.architecture() == Architecture::X86_64, unfit());
-        let ours = find_ours(&file);
+        let is_native = file.elf_header().e_machine(LE).0 == funtrace_arch::ELF_MACHINE;
+        ensure!(is_linked && is_native, unsupported());
+        let linked_part = find_linked_part(&file);
         let module = Module::open(path, None)?;
         let census = module.map(|module| module.code.census(module.binary.data()));
-        Ok(Facts { path: path.to_owned(), binary, ours, census: census.unwrap_or_default() })
+        Ok(ModuleFacts {
+            path: path.to_owned(),
+            binary,
+            linked_part,
+            census: census.unwrap_or_default(),
+        })
     }
 
     fn elf(&self) -> ElfFile64<'_, LE> {
@@ -75,21 +70,21 @@ impl Facts {
     }
 
     pub fn is_library(&self) -> bool {
-        let is_pie = self.dynamic_values(DT_FLAGS_1).any(|flags| flags & DF_1_PIE != 0);
+        let is_pie = self.dynamic_values(elf::DT_FLAGS_1).any(|flags| flags & elf::DF_1_PIE.0 != 0);
         self.elf().kind() == ObjectKind::Dynamic && !is_pie
     }
 
     pub fn is_static(&self) -> bool {
-        !self.is_library() && self.dynamic_values(DT_NEEDED).next().is_none()
+        !self.is_library() && self.dynamic_values(elf::DT_NEEDED).next().is_none()
     }
 
-    fn dynamic_values(&self, tag: u64) -> impl Iterator<Item = u64> {
-        let words = self.section(".dynamic").as_chunks().0.as_chunks().0.iter();
-        let entries = words.map(|entry: &[[u8; 8]; 2]| entry.map(u64::from_le_bytes));
-        entries.filter(move |entry| entry[0] == tag).map(|entry| entry[1])
+    fn dynamic_values(&self, tag: elf::DynamicTag) -> impl Iterator<Item = u64> {
+        let entries: &[elf::Dyn64<LE>] =
+            object::pod::slice_from_all_bytes(self.section(".dynamic")).unwrap_or_default();
+        entries.iter().filter(move |entry| entry.d_tag(LE) == tag).map(|entry| entry.d_val(LE))
     }
 
-    fn dynamic_strings(&self, tag: u64) -> impl Iterator<Item = &str> {
+    fn dynamic_strings(&self, tag: elf::DynamicTag) -> impl Iterator<Item = &str> {
         let strings = self.section(".dynstr");
         self.dynamic_values(tag)
             .filter_map(|at| str::from_utf8(until_nul(strings.get(at as usize..)?)).ok())
@@ -102,7 +97,9 @@ impl Facts {
     }
 
     pub fn exports(&self, name: &str) -> bool {
-        self.elf().dynamic_symbols().any(|one| !one.is_undefined() && one.name() == Ok(name))
+        self.elf()
+            .dynamic_symbols()
+            .any(|symbol| !symbol.is_undefined() && symbol.name() == Ok(name))
     }
 
     pub fn defines(&self, name: &str) -> bool {
@@ -117,10 +114,10 @@ impl Facts {
         self.elf().symbol_table().is_none() && !self.binary.has_lines()
     }
 
-    /// A guess at the command that built it.
+    /// A guess at the compiler that built it.
     pub fn compiler(&self) -> &'static str {
         let is_clang = String::from_utf8_lossy(self.section(".comment")).contains("clang");
-        match (is_clang, self.dynamic_strings(DT_NEEDED).any(|name| name.contains("c++"))) {
+        match (is_clang, self.dynamic_strings(elf::DT_NEEDED).any(|name| name.contains("c++"))) {
             (false, false) => "gcc",
             (false, true) => "g++",
             (true, false) => "clang",
@@ -136,24 +133,30 @@ impl Facts {
     pub fn runtime_library(&self) -> Option<PathBuf> {
         let origin = self.path.parent().unwrap_or(&self.path).to_string_lossy();
         let variable = env::var("LD_LIBRARY_PATH").unwrap_or_default();
-        let lists = self.dynamic_strings(DT_RPATH).chain([&*variable]);
-        let lists = lists.chain(self.dynamic_strings(DT_RUNPATH));
-        let folders = lists.flat_map(|list| list.split(':')).filter(|folder| !folder.is_empty());
-        folders
-            .chain(SYSTEM_LIBRARIES)
+        let system = format!(
+            "/usr/local/lib:/usr/lib:/usr/lib64:/usr/lib/{}-linux-gnu:/lib",
+            funtrace_arch::TARGET
+        );
+        self.dynamic_strings(elf::DT_RPATH)
+            .chain([&*variable])
+            .chain(self.dynamic_strings(elf::DT_RUNPATH))
+            .chain([&*system])
+            .flat_map(|list| list.split(':'))
+            .filter(|folder| !folder.is_empty())
             .map(|folder| folder.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin))
             .map(|folder| Path::new(&folder).join("libfuntrace.so"))
             .find(|library| library.is_file())
     }
 }
 
-fn find_ours(file: &ElfFile64<LE>) -> Option<Ours> {
-    let headers = file.elf_program_headers().iter().filter(|one| one.p_type(LE) == elf::PT_NOTE);
+fn find_linked_part(file: &ElfFile64<LE>) -> Option<LinkedPart> {
+    let headers =
+        file.elf_program_headers().iter().filter(|header| header.p_type(LE) == elf::PT_NOTE);
     let all = headers.flat_map(|header| notes(header.data(LE, file.data()).unwrap_or_default()));
     all.filter(|note| note.name == NOTE_NAME).find_map(|note| match note.kind {
-        NOTE_RUNTIME => Some(Ours::Runtime),
-        NOTE_STUB if stub_loads_runtime(note.data) => Some(Ours::Loader),
-        NOTE_STUB => Some(Ours::Stub),
+        NOTE_RUNTIME => Some(LinkedPart::Runtime),
+        NOTE_STUB if stub_loads_runtime(note.data) => Some(LinkedPart::Loader),
+        NOTE_STUB => Some(LinkedPart::Stub),
         _ => None,
     })
 }

@@ -1,18 +1,18 @@
 //! What this machine and this environment allow.
 
-use std::arch::x86_64::__cpuid;
+use std::ffi::CStr;
 use std::os::unix::fs::FileExt;
 use std::{env, fs};
 
 use funtrace_format::settings::{self, LOG_BUF_SIZE, LOG_BUF_SIZES, Sched};
+use funtrace_record::process;
 use funtrace_sched::{Scope, Source};
 use rustix::io::Errno;
 
-use super::{Finding, Section};
-use funtrace_record::process;
+use super::{Finding, Section, cpu};
 
 pub fn machine() -> Section {
-    let mut findings = vec![tsc(), perf(), ftrace(), patching()];
+    let mut findings = vec![clock(), perf(), ftrace(), patching()];
     findings.extend(bad_settings());
     Section { title: "This machine".into(), findings }
 }
@@ -21,20 +21,10 @@ fn kernel_setting(path: &str) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned())
 }
 
-fn tsc() -> Finding {
-    const POWER_MANAGEMENT_LEAF: u32 = 0x8000_0007;
-    const INVARIANT_TSC: u32 = 1 << 8;
+fn clock() -> Finding {
     let sources =
         kernel_setting("/sys/devices/system/clocksource/clocksource0/available_clocksource");
-    if __cpuid(POWER_MANAGEMENT_LEAF).edx & INVARIANT_TSC == 0 {
-        let what = "the TSC is not invariant, so times may be off. A virtual machine must offer it";
-        Finding::problem(what, "qemu-system-x86_64 -cpu host,+invtsc")
-    } else if sources.is_some_and(|sources| !sources.contains("tsc")) {
-        let what = "the kernel distrusts the TSC, so times on different CPUs may not agree";
-        Finding::problem(what, "sudo dmesg | grep -i tsc")
-    } else {
-        Finding::good("the TSC is invariant")
-    }
+    cpu::clock(sources.as_deref())
 }
 
 fn try_source(choice: Sched) -> Result<(), Errno> {
@@ -64,9 +54,10 @@ fn ftrace() -> Finding {
     Finding::note(format!("no wake-ups from ftrace: {cause}"), command)
 }
 
-/// Tried on our own code, by writing a byte over itself.
+/// Tests whether code can be patched, by writing a byte of our own code over itself.
 fn patching() -> Finding {
-    let (address, mut byte) = (patching as *const () as u64, [0]);
+    let address = patching as *const () as u64;
+    let mut byte = [0];
     let memory = fs::File::options().read(true).write(true).open("/proc/self/mem");
     let written = memory.and_then(|memory| {
         memory.read_exact_at(&mut byte, address)?;
@@ -74,8 +65,8 @@ fn patching() -> Finding {
     });
     let is_root = rustix::process::geteuid().is_root();
     let scope = kernel_setting("/proc/sys/kernel/yama/ptrace_scope");
-    let (cull_a_copy, allow) =
-        ("funtrace cull PROGRAM --trace funtrace.raw", "sudo sysctl kernel.yama.ptrace_scope=0");
+    let cull_a_copy = "funtrace cull PROGRAM --trace funtrace.raw";
+    let allow = "sudo sysctl kernel.yama.ptrace_scope=0";
     match (written, scope.as_deref()) {
         (Err(_), _) | (_, Some("3")) => Finding::note(
             "patching does not work: the kernel protects running code, so cull a copy instead",
@@ -92,22 +83,33 @@ fn patching() -> Finding {
     }
 }
 
-fn bad_settings() -> impl Iterator<Item = Finding> {
-    let check = |name: &std::ffi::CStr, fault: &dyn Fn(&[u8]) -> Option<&'static str>| {
-        let name = name.to_string_lossy();
-        let value = env::var_os(&*name).filter(|value| !value.is_empty())?;
-        let what = format!("{name}={} {}", value.display(), fault(value.as_encoded_bytes())?);
-        Some(Finding::problem(what, format!("unset {name}")))
-    };
-    let invalid = |is_valid: bool| (!is_valid).then_some("is not a valid value");
-    let numbers = settings::NUMBERS
-        .map(|number| check(number.name, &|text| invalid(number.parse(text).is_some())));
-    let others = [
-        check(LOG_BUF_SIZE.name, &|text| {
-            (!LOG_BUF_SIZES.contains(&LOG_BUF_SIZE.parse(text)?)).then_some("turns tracing off")
-        }),
-        check(settings::SIGNAL, &|text| invalid(settings::parse_signal(text).is_some())),
-        check(settings::SCHED, &|text| invalid(Sched::parse(text).is_some())),
-    ];
-    numbers.into_iter().chain(others).flatten()
+/// The problems with funtrace's variables in our environment.
+fn bad_settings() -> Vec<Finding> {
+    const INVALID: &str = "is not a valid value";
+    let mut problems = Vec::new();
+    for number in settings::NUMBERS {
+        problems.extend(check_variable(number.name, INVALID, |text| number.parse(text).is_some()));
+    }
+    problems.extend(check_variable(LOG_BUF_SIZE.name, "turns tracing off", |text| {
+        LOG_BUF_SIZE.parse(text).is_none_or(|size| LOG_BUF_SIZES.contains(&size))
+    }));
+    problems.extend(check_variable(settings::SIGNAL, INVALID, |text| {
+        settings::parse_signal(text).is_some()
+    }));
+    problems.extend(check_variable(settings::SCHED, INVALID, |text| Sched::parse(text).is_some()));
+    problems
+}
+
+fn check_variable(
+    name: &CStr,
+    complaint: &str,
+    is_good: impl Fn(&[u8]) -> bool,
+) -> Option<Finding> {
+    let name = name.to_string_lossy();
+    let value = env::var_os(&*name)?;
+    if value.is_empty() || is_good(value.as_encoded_bytes()) {
+        return None;
+    }
+    let what = format!("{name}={} {complaint}", value.display());
+    Some(Finding::problem(what, format!("unset {name}")))
 }

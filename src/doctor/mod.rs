@@ -4,6 +4,10 @@ mod facts;
 mod machine;
 mod program;
 
+#[cfg(target_arch = "x86_64")]
+#[path = "x86_64/mod.rs"]
+mod cpu;
+
 use std::fmt;
 
 use funtrace_decoder::output::printable;
@@ -13,9 +17,9 @@ pub use program::program;
 
 pub enum Finding {
     Good(String),
-    /// Something that not everybody needs is missing, and the command that gets it.
+    /// Something optional is missing. The second string is the command that gets it.
     Note(String, String),
-    /// The trace will be empty or hard to read, and the command that mends that.
+    /// The trace will be empty or hard to read. The second string is the command that mends it.
     Problem(String, String),
 }
 
@@ -51,7 +55,9 @@ impl fmt::Display for Report {
                     Finding::Note(what, command) => ("note", what, Some(command)),
                     Finding::Problem(what, command) => ("problem", what, Some(command)),
                 };
-                problems += usize::from(matches!(finding, Finding::Problem(..)));
+                if matches!(finding, Finding::Problem(..)) {
+                    problems += 1;
+                }
                 writeln!(f, "  {label:8} {}", printable(what))?;
                 if let Some(command) = command {
                     writeln!(f, "  {:8} $ {}", "", printable(command))?;

@@ -46,7 +46,8 @@ pub fn answer<'a>(
     let lines = lines.take_while(|line| !line.as_ref().is_ok_and(String::is_empty));
     let lines: Vec<String> = lines.collect::<io::Result<_>>()?;
     let mut request = lines.first().map_or("", String::as_str).split([' ', '?']);
-    let (method, path) = (request.next().unwrap_or_default(), request.next().unwrap_or_default());
+    let method = request.next().unwrap_or_default();
+    let path = request.next().unwrap_or_default();
 
     let (status, response) = if !is_for_loopback(&lines) {
         ("403 Forbidden", None)

@@ -71,11 +71,11 @@ impl Site {
         thread::scope(|scope| {
             loop {
                 let Ok((stream, _)) = self.listener.accept() else {
-                    // Out of descriptors, until a connection ends.
+                    // We are out of descriptors until some connection ends.
                     thread::sleep(Duration::from_millis(100));
                     continue;
                 };
-                // A failure is the browser's to show, and it will ask again.
+                // If this fails, the browser shows the error or asks again.
                 let answer = move || http::answer(&stream, |path| self.respond(path));
                 let _ = thread::Builder::new().spawn_scoped(scope, answer);
             }
@@ -106,17 +106,18 @@ pub fn open_browser(address: &str) -> bool {
     let setting = |name| env::var(name).ok().filter(|value| !value.trim().is_empty());
     let desktop = setting("DISPLAY").or(setting("WAYLAND_DISPLAY")).map(|_| "xdg-open".to_owned());
     let choices = [setting("BROWSER"), desktop].into_iter().flatten().collect::<Vec<_>>().join(":");
-    choices.split(':').any(|choice| {
-        let mut words = choice.split_whitespace().filter(|&word| word != "%s");
-        let mut browser = Command::new(words.next().unwrap_or_default());
-        browser.args(words).arg(address);
-        // Ctrl-C is for us, and must not close the user's browser.
-        browser.process_group(0);
-        let started =
-            browser.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-        started.is_ok_and(|mut child| {
-            thread::sleep(Duration::from_millis(300));
-            !matches!(child.try_wait(), Ok(Some(status)) if !status.success())
-        })
-    })
+    choices.split(':').any(|browser| start_browser(browser, address))
+}
+
+fn start_browser(command: &str, address: &str) -> bool {
+    let mut words = command.split_whitespace().filter(|&word| word != "%s");
+    let mut browser = Command::new(words.next().unwrap_or_default());
+    browser.args(words).arg(address);
+    browser.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    // Ctrl-C is for us, and must not close the user's browser.
+    browser.process_group(0);
+    let Ok(mut child) = browser.spawn() else { return false };
+    thread::sleep(Duration::from_millis(300));
+    let has_failed = matches!(child.try_wait(), Ok(Some(status)) if !status.success());
+    !has_failed
 }

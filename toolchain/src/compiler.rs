@@ -6,8 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::Context;
-
-use super::find_program;
+use which::which;
 
 /// Programs that take a compiler's command as their arguments.
 const LAUNCHERS: [&str; 5] = ["ccache", "sccache", "distcc", "icecc", "buildcache"];
@@ -22,16 +21,16 @@ pub enum Family {
 pub struct Compiler {
     pub program: OsString,
     pub family: Family,
-    /// It links the C++ library.
+    /// It is known to link the C++ library.
     pub is_cxx: bool,
-    /// It does not. Neither is known of a script with a name of its own.
+    /// It is known not to link the C++ library. For a script with a name of its own, both are false.
     pub is_c: bool,
 }
 
 impl Compiler {
     /// Builds run this thousands of times, so the compiler is asked only if its names do not tell.
     pub fn identify(program: &OsStr) -> anyhow::Result<Compiler> {
-        let real_name = || Some(file_name(fs::canonicalize(find_program(program)?).ok()?));
+        let real_name = || Some(file_name(fs::canonicalize(which(program).ok()?).ok()?));
         let name = file_name(program);
         let family = match family_named(&name).or_else(|| family_named(&real_name()?)) {
             Some(family) => family,
@@ -50,7 +49,8 @@ impl Compiler {
             LAUNCHERS.contains(&&*file_name(&pair[0]))
                 && !pair[1].as_encoded_bytes().starts_with(b"-")
         };
-        command.split_at(command.len().min(command.windows(2).take_while(launches).count() + 1))
+        let launchers = command.windows(2).take_while(launches).count();
+        command.split_at(command.len().min(launchers + 1))
     }
 
     pub fn major_version(&self) -> anyhow::Result<u32> {

@@ -8,6 +8,8 @@ use std::{env, fs};
 use anyhow::{Context, bail};
 use funtrace_format::link::DEFAULTS_BYTES;
 
+use super::cpu;
+
 macro_rules! built {
     ($name:literal) => {
         include_bytes!(concat!(env!("OUT_DIR"), "/", $name))
@@ -29,15 +31,18 @@ const FILES: &[(&str, &[u8])] = &[
     library!("libfuntrace_loader.a"),
     library!("libfuntrace_bare.a"),
     library!("libfuntrace.so"),
-    (
-        "lib/funtrace-lto.specs",
-        b"*cc1_options:\n+ %{,lto:-fprofile -mfentry -minstrument-return=call}\n",
-    ),
     // `-lfuntrace_interpose` brings the interposers into a dynamic link and nothing into a static one.
     library!("libfuntrace_interpose_libc.a"),
     ("lib/libfuntrace_interpose.so", b"INPUT(-lfuntrace_interpose_libc)\n"),
     ("lib/libfuntrace_interpose.a", b"!<arch>\n"),
 ];
+
+/// The name in `lib/` of the gcc specs that add the hooks when `-flto` makes code at link time.
+pub(super) const LTO_SPECS: &str = "funtrace-lto.specs";
+
+fn lto_specs() -> String {
+    format!("*cc1_options:\n+ %{{,lto:-fprofile {}}}\n", cpu::PG_HOOK_FLAGS.join(" "))
+}
 
 /// A folder with `include/` and `lib/`.
 #[derive(Clone)]
@@ -46,18 +51,23 @@ pub struct Prefix(PathBuf);
 impl Prefix {
     /// A folder named for its contents, so that releases never disturb each other's programs.
     pub fn in_cache() -> anyhow::Result<Prefix> {
-        let name = format!("{}-{:016x}", env!("CARGO_PKG_VERSION"), hash(FILES));
-        let cache = user_cache().filter(|cache| is_plain(cache));
-        let at_home = cache.map(|cache| Prefix::unpack(cache.join(&name)));
-        at_home
-            .and_then(Result::ok)
-            .map_or_else(|| Prefix::unpack(private_temporary_folder()?.join(name)), Ok)
+        let name = format!("{}-{:016x}", env!("CARGO_PKG_VERSION"), hash((FILES, lto_specs())));
+        if let Some(cache) = user_cache()
+            && is_plain(&cache)
+            && let Ok(prefix) = Prefix::unpack(cache.join(&name))
+        {
+            return Ok(prefix);
+        }
+        Prefix::unpack(private_temporary_folder()?.join(name))
     }
 
     /// Writes whichever files are missing or damaged.
     pub fn unpack(folder: PathBuf) -> anyhow::Result<Prefix> {
         let prefix = Prefix(folder);
-        FILES.iter().try_for_each(|(name, contents)| prefix.write(name, contents))?;
+        for (name, contents) in FILES {
+            prefix.write(name, contents)?;
+        }
+        prefix.write(&format!("lib/{LTO_SPECS}"), lto_specs())?;
         Ok(prefix)
     }
 
@@ -82,17 +92,18 @@ impl Prefix {
         let mut text = settings.join("\0").into_bytes();
         text.resize(DEFAULTS_BYTES, 0);
         let mut object = built!("defaults.o").to_vec();
-        let blank =
-            object.windows(DEFAULTS_BYTES).position(|bytes| bytes == [b'?'; DEFAULTS_BYTES]);
-        object[blank.expect("defaults.s has a blank note")..][..DEFAULTS_BYTES]
-            .copy_from_slice(&text);
+        let placeholder = object
+            .windows(DEFAULTS_BYTES)
+            .position(|bytes| bytes == [b'?'; DEFAULTS_BYTES])
+            .expect("defaults.s has a placeholder for the settings");
+        object[placeholder..][..DEFAULTS_BYTES].copy_from_slice(&text);
         let name = format!("funtrace-defaults-{:016x}.o", hash(&text));
         write_if_different(&self.lib().join(&name), &object)?;
         Ok(name)
     }
 }
 
-/// The dynamic linker and shells split or expand paths at these.
+/// Whether the path is free of the characters at which shells and the dynamic linker split or expand.
 fn is_plain(path: &Path) -> bool {
     !path
         .to_string_lossy()
@@ -108,8 +119,11 @@ fn hash(value: impl Hash) -> u64 {
 /// Programs will load code from it, so it must not be a folder that another user made.
 fn private_temporary_folder() -> anyhow::Result<PathBuf> {
     let user = rustix::process::geteuid().as_raw();
-    let temporary = Some(env::temp_dir()).filter(|path| path.is_absolute() && is_plain(path));
-    let folder = temporary.unwrap_or_else(|| "/tmp".into()).join(format!("funtrace-{user}"));
+    let mut temporary = env::temp_dir();
+    if !temporary.is_absolute() || !is_plain(&temporary) {
+        temporary = "/tmp".into();
+    }
+    let folder = temporary.join(format!("funtrace-{user}"));
     let _ = fs::DirBuilder::new().mode(0o755).create(&folder);
     let metadata = fs::symlink_metadata(&folder)
         .with_context(|| format!("cannot create {}", folder.display()))?;

@@ -5,15 +5,16 @@ use std::ffi::{OsStr, OsString};
 use anyhow::bail;
 
 use super::files::Prefix;
-use super::{Compiler, Family, Invocation, Language, Link, Stage};
+use super::{Compiler, Family, Invocation, Language, Link, Stage, cpu};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+/// How the compiler is made to call the hooks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
-    /// Hooks in every function that is not inlined (gcc's default)
+    /// gcc's `-pg`, with a hook for returns as well.
     Pg,
-    /// -finstrument-functions (clang's default)
+    /// `-finstrument-functions`.
     Finstrument,
-    /// clang's XRay, whose no-ops become hooks when the program starts
+    /// clang's XRay.
     Xray,
 }
 
@@ -34,6 +35,7 @@ const HEADER_PATHS: [&str; 10] = [
 /// The first clang to spell `-fno-xray-link-deps` with its second dash.
 const CLANG_WITH_NEW_XRAY_FLAGS: u32 = 17;
 
+/// One way to build: a compiler, how it instruments, and where the runtime comes from.
 pub struct Build {
     pub(super) compiler: Compiler,
     pub mode: Mode,
@@ -45,11 +47,32 @@ pub(super) fn joined(start: &str, end: impl AsRef<OsStr>) -> OsString {
     [start.as_ref(), end.as_ref()].join(OsStr::new(""))
 }
 
+/// Whether this argument of the user's must be left out, because it would clash with our hooks.
+pub fn is_gprof_flag(argument: &[u8]) -> bool {
+    cpu::GPROF_FLAGS.iter().any(|flag| flag.as_bytes() == argument)
+}
+
 impl Mode {
+    pub const ALL: [Mode; 3] = [Mode::Pg, Mode::Finstrument, Mode::Xray];
+
+    /// Its name for `--mode` and for CMake's `FUNTRACE_MODE`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Mode::Pg => "pg",
+            Mode::Finstrument => "finstrument",
+            Mode::Xray => "xray",
+        }
+    }
+
     /// The mode that a command's own flags ask for.
     pub fn implied_by(call: &Invocation) -> Option<Mode> {
-        let xray = call.has("-fxray-instrument").then_some(Mode::Xray);
-        xray.or(call.has("-finstrument-functions").then_some(Mode::Finstrument))
+        if call.has("-fxray-instrument") {
+            Some(Mode::Xray)
+        } else if call.has("-finstrument-functions") {
+            Some(Mode::Finstrument)
+        } else {
+            None
+        }
     }
 }
 
@@ -72,7 +95,7 @@ impl Build {
         Ok(Build { compiler, mode, link, prefix })
     }
 
-    /// Only those that the inputs have a use for, because clang warns of any other.
+    /// The flags for compiling. Those that no input needs are left out, because clang warns of them.
     pub fn compile_flags(&self, call: &Invocation) -> anyhow::Result<Vec<OsString>> {
         // With -flto, gcc makes the code when it links.
         let is_used = self.compiler.family == Family::Gcc
@@ -90,22 +113,24 @@ impl Build {
     }
 
     pub(super) fn instrumenting_flags(&self, call: &Invocation) -> Vec<OsString> {
-        let (excluded, mut flags);
-        // Beside the mode's flags goes the opposite of any that would log each call again.
+        let excluded;
+        let mut flags;
+        // If the user asked for another kind of hook, it is switched off: it would log each call again.
         let undo = |given, opposite| call.has(given).then_some(opposite);
         match (self.mode, self.compiler.family) {
             (Mode::Pg, _) => {
                 // `-fprofile` is `-pg` without its start-up code or its demand for a frame pointer.
-                let is_plain = call.stage == Stage::Compile && !call.has("-fomit-frame-pointer");
-                let profile = if is_plain { "-pg" } else { "-fprofile" };
-                flags = vec![profile, "-mfentry", "-minstrument-return=call"];
+                let can_use_pg = call.stage == Stage::Compile && !call.has("-fomit-frame-pointer");
+                let profile = if can_use_pg { "-pg" } else { "-fprofile" };
+                flags = vec![profile];
+                flags.extend(cpu::PG_HOOK_FLAGS);
                 flags.extend(undo("-finstrument-functions", "-fno-instrument-functions"));
             }
             (Mode::Finstrument, Family::Gcc) => {
                 let sources = call.inputs.iter().filter(|input| input.language == Language::Source);
-                let spares_sources =
+                let matches_no_source =
                     |part: &&str| sources.clone().all(|source| !source.name.contains(part));
-                let headers: Vec<_> = HEADER_PATHS.into_iter().filter(spares_sources).collect();
+                let headers: Vec<_> = HEADER_PATHS.into_iter().filter(matches_no_source).collect();
                 excluded =
                     format!("-finstrument-functions-exclude-file-list={}", headers.join(","));
                 flags = vec!["-finstrument-functions", &excluded];

@@ -1,11 +1,12 @@
 //! What a compiler's arguments ask for.
 
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
 use funtrace_format::settings;
 
-use super::response;
+use super::{cpu, response};
 
 /// How far the compiler goes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,7 +32,7 @@ pub enum Product {
 pub enum Language {
     /// C, C++ or one of their relatives.
     Source,
-    /// To be precompiled.
+    /// A header, which gets precompiled.
     Header,
     Preprocessed,
     AssemblyWithMacros,
@@ -58,7 +59,7 @@ pub struct Invocation {
     libraries_are_static: bool,
 }
 
-/// Options whose value may be the next argument, and is joined to them here.
+/// The options whose value may be the next argument. We store each joined to its value.
 const WITH_VALUE: &str = "-o -x -D -U -I -L -l -T -u -e -z -A -B -F -MF -MT -MQ -MJ -include \
     -include-pch -imacros -isystem -iquote -idirafter -isysroot -iprefix -iwithprefix \
     -iwithprefixbefore -imultilib -ivfsoverlay -cxx-isystem -Xlinker -Xassembler -Xpreprocessor \
@@ -93,10 +94,9 @@ impl Invocation {
     }
 
     /// The object files or the binary that it writes.
-    pub fn outputs(&self) -> Vec<std::path::PathBuf> {
-        let object = |input: &Input| {
-            Some(std::path::Path::new(&input.name).with_extension("o").file_name()?.into())
-        };
+    pub fn outputs(&self) -> Vec<PathBuf> {
+        let object =
+            |input: &Input| Some(Path::new(&input.name).with_extension("o").file_name()?.into());
         match self.options.iter().rev().find_map(|option| option.strip_prefix("-o")) {
             Some(named) => vec![named.into()],
             None if self.has("-S") => Vec::new(),
@@ -129,14 +129,14 @@ impl Invocation {
         (self.has_default_libraries() && !self.has("-nolibc")) || self.inputs.iter().any(is_libc)
     }
 
-    /// The option that asks for code of another kind than x86-64, if one does.
+    /// The option that asks for code of a CPU or an ABI that we cannot trace, if one does.
     pub fn foreign_target(&self) -> Option<&str> {
-        let mut options = self.options.iter().rev().map(String::as_str);
-        let width =
-            options.clone().find(|option| ["-m16", "-m32", "-mx32", "-m64"].contains(option));
-        let target =
-            options.find(|option| option.starts_with("--target=") || option.starts_with("-target"));
-        width.filter(|&width| width != "-m64").or(target.filter(|name| !name.contains("x86_64")))
+        let options = || self.options.iter().map(String::as_str);
+        let abi = options().rfind(|option| cpu::ABI_FLAGS.contains(option));
+        let target = options()
+            .rfind(|option| option.starts_with("--target=") || option.starts_with("-target"));
+        let foreign_abi = abi.filter(|&abi| abi != cpu::TRACED_ABI_FLAG);
+        foreign_abi.or(target.filter(|target| !target.contains(funtrace_arch::TARGET)))
     }
 
     fn add_option(&mut self, option: String) -> anyhow::Result<()> {
@@ -155,9 +155,13 @@ impl Invocation {
             _ if option.starts_with("-DFUNTRACE_") => self.define(&option[2..])?,
             _ if option.starts_with("-l") => self.add_linker_word(&option),
             _ => {
-                let list = option.strip_prefix("-Wl,").into_iter().flat_map(|list| list.split(','));
-                list.chain(option.strip_prefix("-Xlinker"))
-                    .for_each(|word| self.add_linker_word(word));
+                if let Some(words) = option.strip_prefix("-Wl,") {
+                    for word in words.split(',') {
+                        self.add_linker_word(word);
+                    }
+                } else if let Some(word) = option.strip_prefix("-Xlinker") {
+                    self.add_linker_word(word);
+                }
             }
         }
         self.options.push(option);
@@ -190,6 +194,7 @@ impl Invocation {
         self.inputs.push(Input { name, language });
     }
 
+    /// Takes note of a `-D` that gives one of the runtime's settings a built-in default.
     fn define(&mut self, definition: &str) -> anyhow::Result<()> {
         let (name, text) = definition.split_once('=').unwrap_or((definition, "1"));
         let number =

@@ -5,21 +5,36 @@ use std::ffi::OsString;
 use anyhow::bail;
 use funtrace_format::settings;
 
+use super::files::LTO_SPECS;
 use super::flags::joined;
 use super::{Build, Family, Invocation, Mode, Product};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+/// Where a program gets the runtime from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Link {
-    /// Put the runtime in the executable
+    /// The runtime is in the executable.
     #[default]
     Static,
-    /// Link libfuntrace.so
+    /// The program needs `libfuntrace.so`.
     Shared,
-    /// Link inert hooks: trace only under LD_PRELOAD or `funtrace run`
+    /// The hooks do nothing unless `libfuntrace.so` is preloaded.
     Preload,
 }
 
-/// The functions of `asm/x86_64/observed.s`, by group.
+impl Link {
+    pub const ALL: [Link; 3] = [Link::Static, Link::Shared, Link::Preload];
+
+    /// Its name for `--link` and for CMake's `FUNTRACE_LINK`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Link::Static => "static",
+            Link::Shared => "shared",
+            Link::Preload => "preload",
+        }
+    }
+}
+
+/// The library functions whose calls the runtime must see, by their groups in `observed.s`.
 const OBSERVED_LIBC: &str = env!("FUNTRACE_GROUP_LIBC");
 const OBSERVED_CXX: &str = env!("FUNTRACE_GROUP_CXX");
 const OBSERVED_C_CLEANUP: &str = "__gcc_personality_v0";
@@ -33,7 +48,9 @@ const EXPORTED: &str = env!("FUNTRACE_EXPORTED");
 enum Archive {
     /// The runtime, with interposers.
     Runtime,
+    /// The runtime, with interposers for libc and wrappers for the C++ library.
     RuntimeWrappingCxx,
+    /// The runtime, with wrappers.
     RuntimeWrappingAll,
     /// Stubs, with wrappers.
     Stub,
@@ -64,8 +81,8 @@ impl Archive {
         }
     }
 
-    /// A symbol of each member that must be linked. Forced in, our definitions win over glibc's even
-    /// with -flto, and are there for the libraries that the compiler adds after ours.
+    /// A symbol of each member that must be linked. Forcing a member in makes its definitions win over
+    /// glibc's even with -flto, and keeps them available to libraries that come after ours.
     fn forced(self, is_cxx: bool) -> Vec<&'static str> {
         let (libc, cxx) = match self {
             Archive::Bare => return Vec::new(),
@@ -99,24 +116,26 @@ impl Build {
         if has_runtime && (may_be_static || call.has_static_cxx_library) {
             forced.push("__wrap___gcc_personality_v0");
         }
-        forced.extend(interposes_if_dynamic.then_some("funtrace_interpose_libc"));
-        let each = |option: &'static str, names: &'static str| {
+        if interposes_if_dynamic {
+            forced.push("funtrace_interpose_libc");
+        }
+        let for_each_name = |option: &'static str, names: &'static str| {
             names.split(' ').map(move |name| format!("{option}={name}"))
         };
         let mut options: Vec<_> =
-            forced.iter().flat_map(|name| each("--undefined", name)).collect();
-        // Wrapped, a library's use of libc++ would make a C program need it too.
+            forced.iter().flat_map(|name| for_each_name("--undefined", name)).collect();
+        // If a library of a C program uses the C++ library, wrapping would make the program need it too.
         let is_pure_c = self.compiler.is_c && !is_cxx && call.product == Product::Executable;
         let wrapped =
             archive.wrapped().iter().filter(|&&names| !is_pure_c || names != OBSERVED_CXX);
-        options.extend(wrapped.flat_map(|names| each("--wrap", names)));
+        options.extend(wrapped.flat_map(|names| for_each_name("--wrap", names)));
         if call.product == Product::SharedLibrary {
             options.push(
                 "--exclude-libs=libfuntrace_stub.a,--exclude-libs=libfuntrace_loader.a".into(),
             );
         }
         if has_runtime && !is_static {
-            options.extend(each("--export-dynamic-symbol", EXPORTED));
+            options.extend(for_each_name("--export-dynamic-symbol", EXPORTED));
         }
         if has_runtime && call.product == Product::AnyExecutable {
             // Should these flags reach a shared library, its runtime must outlast `dlclose`.
@@ -130,7 +149,9 @@ impl Build {
             return Ok(LinkFlags { before, after });
         }
         before.push(archive.flag().into());
-        before.extend(interposes_if_dynamic.then(|| "-lfuntrace_interpose".into()));
+        if interposes_if_dynamic {
+            before.push("-lfuntrace_interpose".into());
+        }
         if self.link == Link::Shared {
             before.push("-Wl,--push-state,--no-as-needed,-l:libfuntrace.so,--pop-state".into());
         }
@@ -143,7 +164,9 @@ impl Build {
         }
 
         after.extend(["-ldl", "-lpthread"].map(Into::into));
-        after.extend((!call.has_default_libraries()).then(|| "-lc".into()));
+        if !call.has_default_libraries() {
+            after.push("-lc".into());
+        }
         if self.link == Link::Shared || archive == Archive::Loader {
             after.push(joined("-Wl,-rpath,", &lib));
         }
@@ -153,7 +176,7 @@ impl Build {
     /// For a link that may not get the compile flags. With -flto gcc makes the code only then, and
     /// forgets `-pg`; this brings it back without instrumenting any source on the same line.
     pub fn link_time_flag(&self) -> Option<OsString> {
-        let specs = || joined("-specs=", self.prefix.lib().join("funtrace-lto.specs"));
+        let specs = || joined("-specs=", self.prefix.lib().join(LTO_SPECS));
         (self.mode == Mode::Pg).then(specs)
     }
 

@@ -4,8 +4,6 @@
 use std::ffi::OsString;
 use std::fmt::Write;
 
-use clap::ValueEnum;
-
 use super::files::Prefix;
 use super::{Build, Compiler, Family, Invocation, Link, Mode, Product};
 
@@ -23,11 +21,12 @@ struct Flags {
 impl Flags {
     fn new(build: &Build, product: Product, is_cxx: bool) -> anyhow::Result<Flags> {
         let mut call = Invocation::default();
-        (call.product, call.links_cxx_library) = (product, is_cxx);
+        call.product = product;
+        call.links_cxx_library = is_cxx;
         let lib = build.prefix.lib();
         let movable = |flags: Vec<OsString>| -> Vec<String> {
-            let movable = |flag: &str| flag.replace(&*lib.to_string_lossy(), "${prefix}/lib");
-            flags.iter().map(|flag| movable(&flag.to_string_lossy())).collect()
+            let relative = |flag: &str| flag.replace(&*lib.to_string_lossy(), "${prefix}/lib");
+            flags.iter().map(|flag| relative(&flag.to_string_lossy())).collect()
         };
         let mut link = build.link_flags(&call)?;
         link.before.extend(build.link_time_flag());
@@ -54,9 +53,13 @@ pub fn write(prefix: &Prefix) -> anyhow::Result<()> {
 
     let mut table = String::from("# The flags that funtraceConfig.cmake chooses from.\n");
     for (compiler, family) in [("GNU", Family::Gcc), ("Clang", Family::Clang)] {
-        for &mode in Mode::value_variants() {
-            let builds = Link::value_variants().iter().map(|&link| build(family, Some(mode), link));
-            builds.flatten().try_for_each(|build| add_to_table(&mut table, compiler, &build))?;
+        for mode in Mode::ALL {
+            for link in Link::ALL {
+                // Each compiler lacks one of the modes.
+                if let Ok(build) = build(family, Some(mode), link) {
+                    add_to_table(&mut table, compiler, &build)?;
+                }
+            }
         }
     }
     let config = include_str!("../../packaging/funtraceConfig.cmake");
@@ -84,7 +87,7 @@ fn pkg_config(name: &str, flags: &Flags) -> String {
 }
 
 fn add_to_table(table: &mut String, compiler: &str, build: &Build) -> anyhow::Result<()> {
-    let mode = format!("{compiler}_{}", value_name(&build.mode));
+    let mode = format!("{compiler}_{}", build.mode.name());
     let mut set =
         |name: &str, flags: &[String]| writeln!(table, "set({name} \"{}\")", flags.join(";"));
     if build.link == Link::default() {
@@ -93,14 +96,10 @@ fn add_to_table(table: &mut String, compiler: &str, build: &Build) -> anyhow::Re
     for (kind, product) in PRODUCTS {
         for (language, is_cxx) in [("C", false), ("CXX", true)] {
             let flags = Flags::new(build, product, is_cxx)?;
-            let name = format!("{mode}_{}_{kind}_{language}", value_name(&build.link));
+            let name = format!("{mode}_{}_{kind}_{language}", build.link.name());
             set(&format!("{name}_options"), &flags.link_options)?;
             set(&format!("{name}_libraries"), &flags.libraries)?;
         }
     }
     Ok(())
-}
-
-fn value_name(value: &impl ValueEnum) -> String {
-    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }

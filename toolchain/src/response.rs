@@ -1,29 +1,42 @@
 //! Response files: an argument `@FILE` stands for the arguments in FILE.
 
 use std::ffi::{OsStr, OsString};
-use std::fs;
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
 
-/// gcc gives up here too, which ends a file that names itself.
-const MOST_FILES: usize = 2000;
+/// gcc has the same limit. It ends the expansion of a file that names itself.
+const MAX_FILES: usize = 2000;
 
-/// The arguments as the compiler will see them. A file that cannot be read stays an argument, and so
-/// does a pipe, which only the compiler may drain.
+/// The arguments as the compiler will see them.
 pub fn expand(arguments: &[OsString]) -> Vec<OsString> {
     let mut pending: Vec<_> = arguments.iter().rev().cloned().collect();
-    let (mut expanded, mut files) = (Vec::new(), 0);
+    let mut expanded = Vec::new();
+    let mut files = 0;
     while let Some(argument) = pending.pop() {
-        let path = argument.as_bytes().strip_prefix(b"@").map(OsStr::from_bytes);
-        let is_file = |path: &&OsStr| fs::metadata(path).is_ok_and(|metadata| metadata.is_file());
-        match path.filter(is_file).filter(|_| files < MOST_FILES).map(fs::read) {
-            Some(Ok(text)) => {
-                files += 1;
-                pending.extend(split(&text).into_iter().rev());
-            }
-            _ => expanded.push(argument),
+        if files < MAX_FILES
+            && let Some(text) = read_response_file(&argument)
+        {
+            files += 1;
+            pending.extend(split(&text).into_iter().rev());
+        } else {
+            expanded.push(argument);
         }
     }
     expanded
+}
+
+/// The text of the file that `@FILE` names. Paths in it that are not UTF-8 stay as they are.
+fn read_response_file(argument: &OsStr) -> Option<Vec<u8>> {
+    let path = Path::new(OsStr::from_bytes(argument.as_bytes().strip_prefix(b"@")?));
+    // A pipe can be read only once, and the compiler must be the one to read it.
+    if !path.is_file() {
+        return None;
+    }
+    let mut text = Vec::new();
+    funtrace_files::text::decode(File::open(path).ok()?).read_to_end(&mut text).ok()?;
+    Some(text)
 }
 
 /// Expands the arguments if any that they stand for is `wanted`. Otherwise they stay short.
@@ -34,9 +47,13 @@ pub fn expand_if_any(arguments: &mut Vec<OsString>, wanted: impl Fn(&[u8]) -> bo
     }
 }
 
+/// Splits by gcc's rules. Unlike a shell's, they let a backslash escape inside single quotes, and
+/// have no comments.
 fn split(text: &[u8]) -> Vec<OsString> {
-    let mut bytes = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).iter().copied();
-    let (mut words, mut word, mut quote) = (Vec::new(), None::<Vec<u8>>, None);
+    let mut bytes = text.iter().copied();
+    let mut words = Vec::new();
+    let mut word: Option<Vec<u8>> = None;
+    let mut quote = None;
     while let Some(byte) = bytes.next() {
         if quote.is_none() && byte.is_ascii_whitespace() {
             words.extend(word.take());
@@ -55,12 +72,25 @@ fn split(text: &[u8]) -> Vec<OsString> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]
     fn words_are_quoted_as_for_gcc() {
-        let words = split("\u{feff}-c\r\n'a b.c' \"it's\"\\ x  '' -o\tout".as_bytes());
+        let words = split("-c\r\n'a b.c' \"it's\"\\ x  '' -o\tout".as_bytes());
         assert_eq!(words, ["-c", "a b.c", "it's x", "", "-o", "out"]);
+    }
+
+    #[test]
+    fn a_byte_order_mark_is_dropped_and_other_bytes_are_kept() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let argument = format!("@{}", file.path().display());
+        for mark in ["", "\u{feff}"] {
+            fs::write(&file, [mark.as_bytes(), b"-c caf\xe9.c"].concat()).unwrap();
+            let words = expand(&[argument.clone().into()]);
+            assert_eq!(words, [OsStr::new("-c"), OsStr::from_bytes(b"caf\xe9.c")]);
+        }
     }
 
     #[test]
@@ -68,6 +98,6 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let argument = format!("@{}", file.path().display());
         fs::write(&file, format!("{argument} {argument}")).unwrap();
-        assert_eq!(expand(&[argument.into()]).len(), MOST_FILES + 1);
+        assert_eq!(expand(&[argument.into()]).len(), MAX_FILES + 1);
     }
 }

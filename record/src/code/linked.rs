@@ -1,9 +1,7 @@
 //! The code of an executable or a shared library.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::Arc;
 
 use anyhow::Context;
 use funtrace_arch::xray;
@@ -12,12 +10,10 @@ use funtrace_format::link::{NOTE_NAME, NOTE_RUNTIME, NOTE_STUB, notes};
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable};
 use object::{RelocationFlags, RelocationTarget, SectionKind, elf};
-use rustc_hash::FxHashMap;
 use zerocopy::FromBytes;
 
 use super::layout::{HOOKS, Hook, Layout, Region};
 use super::{Code, Function, Sites};
-use crate::say;
 
 type Elf<'a> = ElfFile64<'a, LE>;
 
@@ -134,45 +130,5 @@ fn add_nameless_functions(layout: &mut Layout, elf: &Elf, binary: &Binary) {
             }
             address = address.saturating_add(size.max(1));
         }
-    }
-}
-
-type PathAndBuildId = (Vec<u8>, Vec<u8>);
-type Opened = Arc<OnceLock<Option<Arc<Module>>>>;
-
-/// The instrumented modules of any number of processes, each read once.
-#[derive(Default)]
-pub struct Modules(Mutex<FxHashMap<PathAndBuildId, Opened>>);
-
-impl Modules {
-    pub fn binaries(&self) -> Vec<Arc<Binary>> {
-        let modules = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        modules.values().filter_map(|cell| Some(cell.get()?.as_ref()?.binary.clone())).collect()
-    }
-
-    /// The module that process `pid` has loaded from `path`, if it is instrumented and can be read.
-    pub fn get(&self, path: &[u8], build_id: &[u8], pid: u32) -> Option<Arc<Module>> {
-        let key = (path.to_vec(), build_id.to_vec());
-        let cell =
-            self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone();
-        let path = Path::new(OsStr::from_bytes(path));
-        let open = || {
-            // The process may be in a container, and its executable may have been replaced.
-            let elsewhere =
-                [format!("/proc/{pid}/root{}", path.display()), format!("/proc/{pid}/exe")];
-            let mut elsewhere = elsewhere.iter().filter(|_| !build_id.is_empty());
-            Module::open(path, Some(build_id)).unwrap_or_else(|_| {
-                let found = elsewhere
-                    .find_map(|other| Module::open(Path::new(other), Some(build_id)).ok()?);
-                if found.is_none() && !path.starts_with("/memfd:") {
-                    say(format_args!(
-                        "{} is gone or was replaced, so its functions cannot be found",
-                        path.display()
-                    ));
-                }
-                found
-            })
-        };
-        cell.get_or_init(|| (!path.ends_with("libfuntrace.so")).then(open)?.map(Arc::new)).clone()
     }
 }

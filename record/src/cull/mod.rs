@@ -17,7 +17,7 @@ pub use policy::Policy;
 pub use session::Session;
 
 use crate::code::Function;
-use crate::say;
+use crate::{Notice, say};
 
 pub const DEFAULT_BUDGET: f64 = 5.0;
 
@@ -51,6 +51,13 @@ impl Choices {
     /// The positions of the patterns to drop that match.
     pub fn matching_drops(&self, function: &Function) -> impl Iterator<Item = usize> {
         (0..self.drop.len()).filter(move |&at| self.drop[at].matches(function))
+    }
+
+    /// The patterns to drop whose positions are not among those that `matched` something.
+    pub fn unmatched_drops(&self, matched: &FxHashSet<usize>) -> impl Iterator<Item = Notice> {
+        let unmatched =
+            self.drop.iter().enumerate().filter(|(position, _)| !matched.contains(position));
+        unmatched.map(|(_, pattern)| Notice::UnmatchedDrop { pattern: pattern.text().to_owned() })
     }
 
     /// `matched` has the positions of the patterns to drop that matched something.
