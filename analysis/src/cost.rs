@@ -6,9 +6,15 @@ use std::ops::{Add, AddAssign, Sub, SubAssign};
 
 use funtrace_decoder::trace::Nanos;
 
-/// What a cost measures. Costs add up only when their events are equal.
+/// The letters that perf accepts after an event's name and a colon.
+const PERF_MODIFIERS: &str = "ukhIGHpPSDWeb";
+/// The modifiers that [`CostEvent::is_like`] disregards.
+const IGNORED_MODIFIERS: [char; 8] = ['p', 'P', 'S', 'D', 'W', 'e', 'b', 'H'];
+
+/// What a cost measures, such as time, `cycles` or callgrind's `Ir`. Only costs of the same event
+/// can be added up.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Event {
+pub struct CostEvent {
     pub name: String,
 }
 
@@ -18,7 +24,7 @@ pub enum Unit {
     Count,
 }
 
-impl Event {
+impl CostEvent {
     /// The elapsed time of a timeline's calls.
     pub const TIME: &str = "time";
     /// The counts of collapsed stacks.
@@ -26,8 +32,8 @@ impl Event {
     /// The counts of `funtrace run --count`.
     pub const CALLS: &str = "calls";
 
-    pub fn new(name: &str) -> Event {
-        Event { name: name.to_owned() }
+    pub fn new(name: &str) -> CostEvent {
+        CostEvent { name: name.to_owned() }
     }
 
     /// The name without perf's PMU, terms and modifiers: `cycles` for `cpu_core/cycles/u`.
@@ -38,33 +44,35 @@ impl Event {
             [] => &self.name,
         };
         match name.rsplit_once(':') {
-            Some((event, modifiers)) if modifiers.chars().all(|c| "ukhIGHpPSDWeb".contains(c)) => {
+            Some((event, modifiers))
+                if modifiers.chars().all(|letter| PERF_MODIFIERS.contains(letter)) =>
+            {
                 event
             }
             _ => name,
         }
     }
 
-    /// Whether the two count the same thing. They may differ in those of perf's modifiers that only
-    /// say how to sample, and in `H`, which perf adds by itself.
-    pub fn is_like(&self, other: &Event) -> bool {
-        self == other || self.essence() == other.essence()
+    /// Whether the two events count the same thing. They may differ in the perf modifiers that
+    /// only say how to sample, and in `H`, which perf adds by itself.
+    pub fn is_like(&self, other: &CostEvent) -> bool {
+        self == other || self.what_is_counted() == other.what_is_counted()
     }
 
     /// The event, with its PMU if it names one, and the modifiers that choose which code counts.
-    fn essence(&self) -> (&str, String) {
+    fn what_is_counted(&self) -> (&str, String) {
         let (event, modifiers) = match self.name.strip_prefix(self.plain_name()) {
             Some(rest) if !rest.contains("event=") => {
                 (self.plain_name(), rest.strip_prefix(':').unwrap_or_default())
             }
             _ => self.name.rsplit_once('/').unwrap_or((&self.name, "")),
         };
-        (event, modifiers.replace(['p', 'P', 'S', 'D', 'W', 'e', 'b', 'H'], ""))
+        (event, modifiers.replace(IGNORED_MODIFIERS, ""))
     }
 
     pub fn unit(&self) -> Unit {
         match self.plain_name() {
-            Event::TIME | "cpu-clock" | "task-clock" => Unit::Nanoseconds,
+            CostEvent::TIME | "cpu-clock" | "task-clock" => Unit::Nanoseconds,
             _ => Unit::Count,
         }
     }
@@ -106,12 +114,12 @@ impl Cost {
         self == Cost::ZERO
     }
 
-    /// An equal share for each of `runs`.
+    /// The mean cost of one run, if this is the sum over `runs` runs.
     pub fn per(self, runs: usize) -> Cost {
         Cost(self.0 / runs.max(1) as i128)
     }
 
-    /// `None` if the whole is zero.
+    /// Returns `None` if the whole is zero.
     pub fn percent_of(self, whole: Cost) -> Option<f64> {
         (!whole.is_zero()).then(|| 100.0 * self.0 as f64 / whole.0 as f64)
     }
@@ -167,7 +175,8 @@ impl Sum for Cost {
 impl fmt::Display for Cost {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let sign = if self.0 < 0 { "-" } else { "" };
-        let (whole, fraction) = ((self.0 / Cost::ONE).abs(), (self.0 % Cost::ONE).abs());
+        let whole = (self.0 / Cost::ONE).abs();
+        let fraction = (self.0 % Cost::ONE).abs();
         match fraction {
             0 => write!(out, "{sign}{whole}"),
             _ => write!(out, "{sign}{whole}.{}", format!("{fraction:09}").trim_end_matches('0')),
@@ -184,6 +193,7 @@ impl fmt::Debug for Cost {
 pub(crate) struct Decimal {
     /// The number times a power of ten, rounded.
     pub scaled: i128,
+    /// Whether the rounding lost nothing.
     pub exact: bool,
 }
 
@@ -199,7 +209,8 @@ fn parse_short_decimal(text: &[u8], places: u32) -> Option<Decimal> {
     if text.len() > u64::MAX.ilog10() as usize || !text.first()?.is_ascii_digit() {
         return None;
     }
-    let (mut digits, mut decimals) = (0u64, None);
+    let mut digits = 0u64;
+    let mut decimals = None;
     for (at, &byte) in text.iter().enumerate() {
         match byte {
             b'0'..=b'9' => digits = digits * 10 + u64::from(byte - b'0'),
@@ -220,14 +231,16 @@ fn parse_any_decimal(text: &[u8], places: u32) -> Option<Decimal> {
     if whole.len() + fraction.len() == 0 || !digits.clone().all(|digit| digit.is_ascii_digit()) {
         return None;
     }
-    let kept = whole.len() as i64 + i64::from(places) + i64::from(exponent.parse::<i16>().ok()?);
+    let kept_digits =
+        whole.len() as i64 + i64::from(places) + i64::from(exponent.parse::<i16>().ok()?);
     let mut scaled = 0i128;
-    for _ in 0..kept {
+    for _ in 0..kept_digits {
         scaled =
             scaled.checked_mul(10)?.checked_add((digits.next().unwrap_or(b'0') - b'0').into())?;
     }
     let exact = digits.clone().all(|digit| digit == b'0');
-    scaled = scaled.checked_add((kept >= 0 && digits.next() >= Some(b'5')).into())?;
+    let rounds_up = kept_digits >= 0 && digits.next().is_some_and(|digit| digit >= b'5');
+    scaled = scaled.checked_add(rounds_up.into())?;
     Some(Decimal { scaled: if mantissa.starts_with('-') { -scaled } else { scaled }, exact })
 }
 
@@ -257,7 +270,7 @@ mod tests {
     }
 
     #[test]
-    fn other_text_is_no_number() {
+    fn other_text_is_not_a_number() {
         for text in ["", ".", "-", "1.2.3", "1e", "0x10", "NaN", "1e99", "1 "] {
             assert_eq!(Cost::parse(text.as_bytes()), None, "{text:?}");
         }
@@ -265,7 +278,7 @@ mod tests {
 
     #[test]
     fn events_are_alike_unless_they_count_different_code() {
-        let is_like = |one, other| Event::new(one).is_like(&Event::new(other));
+        let is_like = |one, other| CostEvent::new(one).is_like(&CostEvent::new(other));
         assert!(is_like("cpu-clock:pppH", "cpu-clock") && is_like("cycles:Pu", "cycles:uS"));
         assert!(is_like("cpu_core/cycles/P", "cpu_core/cycles/"));
         assert!(!is_like("cpu_core/cycles/", "cpu_atom/cycles/"));
@@ -276,8 +289,8 @@ mod tests {
     #[test]
     fn perf_decorations_are_not_part_of_the_plain_name() {
         for name in ["cycles", "cycles:ppu", "cpu_core/cycles/u", "cycles/period=1000/"] {
-            assert_eq!(Event::new(name).plain_name(), "cycles");
+            assert_eq!(CostEvent::new(name).plain_name(), "cycles");
         }
-        assert_eq!(Event::new("sched:sched_switch").plain_name(), "sched:sched_switch");
+        assert_eq!(CostEvent::new("sched:sched_switch").plain_name(), "sched:sched_switch");
     }
 }

@@ -1,4 +1,5 @@
-//! Other tools' files, the [`Profile`] model, and the views over it.
+//! Reads traces and other tools' profiles into a [`Profile`], and makes reports, diffs, digests
+//! and flame graphs from it.
 
 pub mod annotate;
 pub mod cost;
@@ -13,7 +14,7 @@ pub mod stats;
 pub mod text;
 pub mod tree;
 
-pub use cost::{Cost, Event, Unit};
+pub use cost::{Cost, CostEvent, CostEvent as Event, Unit};
 pub use load::{Input, Loader};
 pub use profile::Profile;
 pub use tree::CallTree;

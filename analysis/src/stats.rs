@@ -12,14 +12,14 @@ pub struct Percentiles {
 }
 
 impl Percentiles {
-    /// Reorders `durations`. `None` if there are none.
+    /// Reorders `durations`. Returns `None` if there are none.
     pub fn of(durations: &mut [Nanos]) -> Option<Percentiles> {
         let max = *durations.iter().max()?;
-        let mut settled = 0;
+        let mut previous_rank = 0;
         let [p50, p90, p99] = [50, 90, 99].map(|percent| {
             let rank = (durations.len() * percent).div_ceil(100) - 1;
-            let value = *durations[settled..].select_nth_unstable(rank - settled).1;
-            settled = rank;
+            let value = *durations[previous_rank..].select_nth_unstable(rank - previous_rank).1;
+            previous_rank = rank;
             value
         });
         Some(Percentiles { p50, p90, p99, max })
@@ -31,7 +31,7 @@ impl Percentiles {
 pub struct Spread {
     pub runs: usize,
     pub mean: f64,
-    /// `None` for a single run.
+    /// The sample variance, which a single run does not have.
     pub variance: Option<f64>,
 }
 
@@ -47,8 +47,8 @@ impl Spread {
 /// The confidence of [`noise`], in percent.
 pub const CONFIDENCE: f64 = 99.0;
 
-/// Half the width of Welch's confidence interval for the difference of two means. A side with one run
-/// is taken to vary as the other does. `None` with one run on each side.
+/// Half the width of Welch's confidence interval for the difference of two means. A side with one
+/// run is taken to vary as the other does. Returns `None` if each side has only one run.
 pub fn noise(base: Spread, new: Spread) -> Option<f64> {
     let base_error = base.variance.or(new.variance)? / base.runs as f64;
     let new_error = new.variance.or(base.variance)? / new.runs as f64;
@@ -56,26 +56,34 @@ pub fn noise(base: Spread, new: Spread) -> Option<f64> {
     if error == 0.0 {
         return Some(0.0);
     }
-    let freedom = match (base.runs as f64 - 1.0, new.runs as f64 - 1.0) {
+    let degrees = match (base.runs as f64 - 1.0, new.runs as f64 - 1.0) {
         (0.0, only) | (only, 0.0) => only,
         (base, new) => error.powi(2) / (base_error.powi(2) / base + new_error.powi(2) / new),
     };
-    Some(student_t(freedom) * error.sqrt())
+    Some(student_t(degrees) * error.sqrt())
 }
 
-/// The two-sided critical value of Student's t at [`CONFIDENCE`].
-fn student_t(freedom: f64) -> f64 {
-    const FEW: [f64; 7] = [63.657, 9.925, 5.841, 4.604, 4.032, 3.707, 3.499];
-    const Z: f64 = 2.575_829;
-    let freedom = (freedom + 1e-9).floor().max(1.0);
-    FEW.get(freedom as usize - 1).copied().unwrap_or_else(|| {
+/// The two-sided critical value of Student's t at [`CONFIDENCE`], for these degrees of freedom.
+fn student_t(degrees: f64) -> f64 {
+    /// The values for one to seven degrees of freedom.
+    const TABLE: [f64; 7] = [63.657, 9.925, 5.841, 4.604, 4.032, 3.707, 3.499];
+    const NORMAL_QUANTILE: f64 = 2.575_829;
+    let degrees = (degrees + 1e-9).floor().max(1.0);
+    TABLE.get(degrees as usize - 1).copied().unwrap_or_else(|| {
         // Fisher's expansion around the normal quantile, within 0.1% from eight degrees of freedom.
         let terms = [
-            (Z.powi(3) + Z) / 4.0,
-            (5.0 * Z.powi(5) + 16.0 * Z.powi(3) + 3.0 * Z) / 96.0,
-            (3.0 * Z.powi(7) + 19.0 * Z.powi(5) + 17.0 * Z.powi(3) - 15.0 * Z) / 384.0,
+            (NORMAL_QUANTILE.powi(3) + NORMAL_QUANTILE) / 4.0,
+            (5.0 * NORMAL_QUANTILE.powi(5)
+                + 16.0 * NORMAL_QUANTILE.powi(3)
+                + 3.0 * NORMAL_QUANTILE)
+                / 96.0,
+            (3.0 * NORMAL_QUANTILE.powi(7)
+                + 19.0 * NORMAL_QUANTILE.powi(5)
+                + 17.0 * NORMAL_QUANTILE.powi(3)
+                - 15.0 * NORMAL_QUANTILE)
+                / 384.0,
         ];
-        Z + terms.iter().rev().fold(0.0, |sum, term| (sum + term) / freedom)
+        NORMAL_QUANTILE + terms.iter().rev().fold(0.0, |sum, term| (sum + term) / degrees)
     })
 }
 
@@ -85,7 +93,7 @@ mod tests {
 
     #[test]
     fn percentiles_are_nearest_rank() {
-        let mut durations: Vec<Nanos> = (1..=200).map(|n| Nanos(n * 77 % 201)).collect();
+        let mut durations: Vec<Nanos> = (1..=200).map(|index| Nanos(index * 77 % 201)).collect();
         let [p50, p90, p99, max] = [100, 180, 198, 200].map(Nanos);
         assert_eq!(Percentiles::of(&mut durations), Some(Percentiles { p50, p90, p99, max }));
         assert_eq!(Percentiles::of(&mut [Nanos(7)]).unwrap().p50, Nanos(7));
@@ -94,8 +102,8 @@ mod tests {
 
     #[test]
     fn critical_values_match_the_tables() {
-        for (freedom, expected) in [(2.0, 9.925), (8.0, 3.355), (14.0, 2.977), (120.0, 2.617)] {
-            assert!((student_t(freedom) / expected - 1.0).abs() < 0.001, "{freedom}");
+        for (degrees, expected) in [(2.0, 9.925), (8.0, 3.355), (14.0, 2.977), (120.0, 2.617)] {
+            assert!((student_t(degrees) / expected - 1.0).abs() < 0.001, "{degrees}");
         }
     }
 

@@ -12,12 +12,12 @@ use crate::{Cost, Profile};
 #[derive(Debug, Default)]
 pub struct CallTree {
     profile: Profile,
-    /// By event, then by node. Empty for an event that has no costs.
+    /// The total of each node, indexed by event first. An event with no costs has an empty list.
     totals: Vec<Vec<Cost>>,
     event_totals: Vec<Cost>,
     /// Every node, ordered by parent, the roots first.
     by_parent: Vec<NodeId>,
-    /// Where each node's children start in `by_parent`, and then its length.
+    /// Where each node's children start in `by_parent`. One more entry holds its length.
     first_child: Vec<u32>,
 }
 
@@ -48,15 +48,20 @@ impl CallTree {
         let totals = profile.events().map(totals_of).collect();
         let event_totals = profile.events().map(|event| profile.total(event)).collect();
 
-        // A counting sort. Filling each family from its back leaves the family's start behind.
-        let family = |node: NodeId| profile[node].parent.map_or(0, |parent| parent.index() + 1);
+        // This is a counting sort by parent, in which bucket 0 holds the roots. Each bound starts
+        // at the end of its bucket, and moves to the start as the bucket is filled backwards.
+        let bucket = |node: NodeId| profile[node].parent.map_or(0, |parent| parent.index() + 1);
         let mut bounds = vec![0u32; profile.nodes().len() + 2];
-        profile.nodes().for_each(|node| bounds[family(node)] += 1);
-        (1..bounds.len()).for_each(|index| bounds[index] += bounds[index - 1]);
+        for node in profile.nodes() {
+            bounds[bucket(node)] += 1;
+        }
+        for index in 1..bounds.len() {
+            bounds[index] += bounds[index - 1];
+        }
         let mut by_parent = vec![NodeId::default(); profile.nodes().len()];
         for node in profile.nodes().rev() {
-            bounds[family(node)] -= 1;
-            by_parent[bounds[family(node)] as usize] = node;
+            bounds[bucket(node)] -= 1;
+            by_parent[bounds[bucket(node)] as usize] = node;
         }
         bounds.remove(0);
         CallTree { profile, totals, event_totals, by_parent, first_child: bounds }
@@ -76,8 +81,9 @@ impl CallTree {
     }
 
     pub fn children(&self, node: NodeId) -> &[NodeId] {
-        &self.by_parent
-            [self.first_child[node.index()] as usize..self.first_child[node.index() + 1] as usize]
+        let start = self.first_child[node.index()] as usize;
+        let end = self.first_child[node.index() + 1] as usize;
+        &self.by_parent[start..end]
     }
 
     /// The cost of a node and everything below it.
@@ -134,14 +140,17 @@ impl CallTree {
         branches
     }
 
-    /// Visits every node, a parent before its children. The visitor also gets the node's key, and how
-    /// many levels up the nearest caller with that key is. Totals count only nodes with no such caller.
+    /// Visits every node, a parent before its children. The visitor also gets the node's key, and
+    /// how many levels up the nearest caller with that key is. Totals count only nodes with no such
+    /// caller.
     pub fn visit<Key: Copy + Eq + Hash>(
         &self,
         key_of: impl Fn(NodeId) -> Key,
         mut visitor: impl FnMut(NodeId, Key, Option<usize>),
     ) {
+        // The depth of the innermost node on the path that has each key.
         let mut innermost: FxHashMap<Key, Option<usize>> = FxHashMap::default();
+        // The key of each node on the path, and the entry of `innermost` to restore on leaving it.
         let mut path: Vec<(Key, Option<usize>)> = Vec::new();
         let mut pending: Vec<(NodeId, usize)> =
             self.roots().iter().rev().map(|&root| (root, 0)).collect();

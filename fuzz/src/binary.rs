@@ -1,4 +1,4 @@
-//! A damaged executable gives poorer names, and no more than that.
+//! Checks that a damaged executable at worst gives poorer function names.
 
 use std::io::Write;
 

@@ -1,4 +1,4 @@
-//! A trace or a summary is digested, or refused by name.
+//! Checks that a trace or a summary gives either a digest or an error that names the file.
 
 use std::fs;
 use std::path::Path;
@@ -17,7 +17,7 @@ pub fn check_digest(bytes: &[u8]) {
     check_folder(&[("trace", bytes)]);
 }
 
-/// A summary is digested alone, and describes the trace beside it.
+/// Digests the summary by itself, and then a trace in the same folder, which also reads it.
 pub fn check_summary(bytes: &[u8]) {
     check_folder(&[("summary.jsonl", bytes), ("game.json", PRESENTS.as_bytes())]);
 }

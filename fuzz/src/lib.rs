@@ -16,14 +16,15 @@ pub use binary::check_binary;
 pub use digest::check_summary;
 pub use storage::{check_storage, gzip, utf16};
 
-/// An input is refused by name, or else read. This is much quicker than [`check_input`].
+/// Checks that an input is either read or refused with an error that names it. This is much quicker
+/// than [`check_input`].
 pub fn check_reading(bytes: &[u8]) {
     if let Some(Input::Trace(trace, _)) = load(bytes) {
         timeline::check_nesting(&trace);
     }
 }
 
-/// An input is refused by name, or else every command can show it.
+/// Like [`check_reading`], and also checks that every command can show an input that was read.
 pub fn check_input(bytes: &[u8]) {
     let Some(input) = load(bytes) else { return };
     if let Input::Trace(trace, _) = &input {
@@ -38,5 +39,11 @@ pub fn check_input(bytes: &[u8]) {
 
 fn load(bytes: &[u8]) -> Option<Input> {
     let outcome = Loader { keep_marks: true, ..Loader::default() }.read("in", bytes);
-    outcome.inspect_err(|error| output::check_error(&error.to_string(), "in")).ok()
+    match outcome {
+        Ok(input) => Some(input),
+        Err(error) => {
+            output::check_error(&error.to_string(), "in");
+            None
+        }
+    }
 }

@@ -1,5 +1,5 @@
-//! libFuzzer's entry. `FUZZ_READER` names the reader to keep to, and `FUZZ_STAGE=read` leaves out
-//! the views.
+//! The entry point for libFuzzer. `FUZZ_READER` names the reader to fuzz, and `FUZZ_STAGE=read`
+//! leaves out the checks of reports and other views.
 
 #![no_main]
 

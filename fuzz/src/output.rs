@@ -1,9 +1,12 @@
-//! Whatever names an input has, each output stays in its own syntax.
+//! Checks that each output is well formed, whatever names the input has.
 
 use serde::de::IgnoredAny;
 
 pub fn check_terminal(text: &str) {
-    assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");
+    assert!(
+        !text.contains(|character: char| character.is_control() && character != '\n'),
+        "{text:?}"
+    );
 }
 
 pub fn check_error(message: &str, input: &str) {
@@ -18,7 +21,8 @@ pub fn check_json(text: &str) {
 pub fn check_svg(text: &str) {
     let picture =
         roxmltree::Document::parse(text).unwrap_or_else(|error| panic!("{error} in {text}"));
-    let values = picture.descendants().flat_map(|node| node.attributes()).map(|it| it.value());
+    let values =
+        picture.descendants().flat_map(|node| node.attributes()).map(|attribute| attribute.value());
     for value in values {
         assert!(!value.contains("NaN") && !value.starts_with("inf"), "{value} in {text}");
     }

@@ -1,4 +1,4 @@
-//! How a file is packed or encoded changes nothing.
+//! Checks that compression, encoding and line ends do not change the result.
 
 use std::io::Write;
 
@@ -17,12 +17,13 @@ pub fn check_storage(bytes: &[u8]) {
     let is_plain = |text: &&str| is_text && !text.contains(['\0', '\r', '\u{feff}']);
     let Some(text) = str::from_utf8(bytes).ok().filter(is_plain) else { return };
 
-    let (marked, (head, tail)) = (format!("\u{feff}{text}"), bytes.split_at(bytes.len() / 2));
+    let with_bom = format!("\u{feff}{text}");
+    let (head, tail) = bytes.split_at(bytes.len() / 2);
     let variants = [
         ("gzip members", [gzip(head), gzip(tail)].concat()),
-        ("UTF-16LE", utf16(&marked, u16::to_le_bytes)),
-        ("UTF-16BE", utf16(&marked, u16::to_be_bytes)),
-        ("a BOM", marked.clone().into()),
+        ("UTF-16LE", utf16(&with_bom, u16::to_le_bytes)),
+        ("UTF-16BE", utf16(&with_bom, u16::to_be_bytes)),
+        ("a BOM", with_bom.clone().into()),
         ("blank lines", format!("\n \t\n{text}").into()),
     ];
     for (variant, bytes) in variants {

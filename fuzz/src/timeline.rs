@@ -1,4 +1,4 @@
-//! Calls nest, and decoding them to another format loses none.
+//! Checks that calls nest, and that writing them in another format loses none.
 
 use std::io;
 
@@ -17,9 +17,13 @@ pub fn check_nesting(trace: &Trace) {
             let depth = call.depth() as usize;
             assert!(call.start <= call.end && depth <= stack.len(), "{call:?}");
             let sibling = stack.drain(depth..).next();
-            assert!(sibling.is_none_or(|it| it.end <= call.start), "{call:?} after {sibling:?}");
+            assert!(
+                sibling.is_none_or(|sibling| sibling.end <= call.start),
+                "{call:?} after {sibling:?}"
+            );
             let parent = stack.last();
-            let is_inside = parent.is_none_or(|it| it.start <= call.start && call.end <= it.end);
+            let is_inside =
+                parent.is_none_or(|parent| parent.start <= call.start && call.end <= parent.end);
             assert!(is_inside, "{call:?} in {parent:?}");
             stack.push(call);
         }
@@ -39,7 +43,8 @@ pub fn check_decoding(bytes: &[u8], trace: &Trace) {
     assert!(stacks.is_empty() || crate::load(stacks.as_bytes()).is_some(), "{stacks:?}");
     Format::Perfetto.write(trace, Naming::default(), &mut io::sink()).unwrap();
 
-    let (recording, search) = (Recording::from_bytes("", bytes.into()).unwrap(), Search::default());
+    let recording = Recording::from_bytes("", bytes.into()).unwrap();
+    let search = Search::default();
     let recent = Selection { max_event_age: Some(1000), ..Selection::default() };
     recording.summary(&recent).unwrap();
     check_nesting(&recording.trace(&recent, &search).unwrap());
@@ -52,5 +57,7 @@ pub fn check_decoding(bytes: &[u8], trace: &Trace) {
 
 fn calls(trace: &Trace) -> Vec<(&str, Nanos, u32, Notes)> {
     let calls = trace.threads.iter().flat_map(|thread| &thread.calls);
-    calls.map(|it| (&*trace[it.function].name, it.duration(), it.depth(), it.notes())).collect()
+    calls
+        .map(|call| (&*trace[call.function].name, call.duration(), call.depth(), call.notes()))
+        .collect()
 }

@@ -1,4 +1,4 @@
-//! Every view of a profile is well formed, and they agree on its cost.
+//! Checks that every view of a profile is well formed, and that they agree on its cost.
 
 use funtrace_analysis::annotate::{self, Annotation};
 use funtrace_analysis::diff::{Diff, Status, TableOptions};
@@ -38,8 +38,8 @@ impl View {
 
 pub fn check_views(profile: Profile) {
     let own_code = Filter { own_code: true, ..Filter::default() };
-    let (all, own) =
-        (View::new(profile.clone(), &Filter::default()), View::new(profile.clone(), &own_code));
+    let all = View::new(profile.clone(), &Filter::default());
+    let own = View::new(profile.clone(), &own_code);
     if adds_up_exactly(&profile) {
         check_totals(&all, profile.total(EventId::default()));
         check_totals(&own, profile.total(EventId::default()));
@@ -51,7 +51,7 @@ pub fn check_views(profile: Profile) {
     check_svg(&flame("", own.side(), Some(all.side())).svg);
 }
 
-/// Sums stop growing near 10^29, and then their order matters.
+/// Sums saturate near 10^29, and then their order matters.
 fn adds_up_exactly(profile: &Profile) -> bool {
     let costs = profile.events().flat_map(|event| {
         profile.nodes().map(move |node| profile.self_cost(node, event).to_f64().abs())
@@ -93,7 +93,9 @@ fn check_tables(view: &View) {
     check_table(&view.report(&Options { propagate: Some(1), ..tree(Format::Json) }));
     let profile = view.tree.profile();
     let function = profile.nodes().next().map_or("", |node| &profile[view.tree.function(node)]);
-    histogram(profile, function, Format::Table).iter().for_each(check_table);
+    if let Ok(table) = histogram(profile, function, Format::Table) {
+        check_table(&table);
+    }
 }
 
 fn check_table(table: &Table) {
@@ -118,7 +120,8 @@ fn check_annotation(view: &View) {
         context: Some(2),
         style: STYLE,
     };
-    let (annotation, mut text) = (Annotation::new(&view.tree, &view.selection, options), vec![]);
+    let annotation = Annotation::new(&view.tree, &view.selection, options);
+    let mut text = Vec::new();
     for file in &annotation.files {
         annotation.write_file(&mut text, file, Some("one\n\ttwo\nthree")).unwrap();
     }

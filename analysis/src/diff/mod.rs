@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 use crate::filter::{Field, Filter};
 use crate::profile::{EventId, IndexMap, IndexSet, NoSuchEvent, NodeId};
 use crate::stats::{Spread, noise};
-use crate::{Cost, Event, Profile};
+use crate::{Cost, CostEvent, Profile};
 pub use names::stable_name;
 pub use plot::{Bar, bar_plot};
 pub use table::TableOptions;
@@ -44,7 +44,7 @@ pub struct Change {
     /// The mean of the base runs.
     pub base: Cost,
     pub new: Cost,
-    /// How far apart the means may be by chance. `None` with one run a side.
+    /// How far apart the means may be by chance. It is `None` if each side has only one run.
     pub noise: Option<Cost>,
     pub status: Status,
 }
@@ -56,11 +56,12 @@ impl Change {
         let spread = |costs: &[Cost]| {
             Spread::of(&costs.iter().map(|cost| cost.to_f64()).collect::<Vec<_>>())
         };
-        let (noise, base, new) =
-            (noise(spread(base), spread(new)).map(Cost::from_f64), mean(base), mean(new));
+        let noise = noise(spread(base), spread(new)).map(Cost::from_f64);
+        let base = mean(base);
+        let new = mean(new);
         let status = match (new - base).abs() {
             Cost::ZERO => Status::Unchanged,
-            change if Some(change) <= noise => Status::WithinNoise,
+            change if noise.is_some_and(|noise| change <= noise) => Status::WithinNoise,
             _ => Status::Changed,
         };
         Change { base, new, noise, status }
@@ -70,7 +71,7 @@ impl Change {
         self.new - self.base
     }
 
-    /// `None` if the base is zero.
+    /// Returns `None` if the base is zero.
     pub fn percent(&self) -> Option<f64> {
         self.change().percent_of(self.base)
     }
@@ -89,7 +90,7 @@ impl Change {
 
 #[derive(Clone, Debug)]
 pub struct Diff {
-    pub event: Event,
+    pub event: CostEvent,
     pub base_runs: usize,
     pub new_runs: usize,
     pub total: Change,
@@ -133,9 +134,9 @@ impl Diff {
             }
         };
         let event = first_base[event].clone();
-        check_detail("base", &base, &new, filter)?;
-        check_detail("new", &new, &base, filter)?;
-        // A saved report no longer knows which function's file an inlined line belongs to.
+        check_filter_fields("base", &base, &new, filter)?;
+        check_filter_fields("new", &new, &base, filter)?;
+        // A saved report does not say which function's file an inlined line belongs to.
         let by_source = base.iter().chain(&new).any(|run| run.is_report);
         let runs = |side: Vec<Profile>| -> Result<Vec<Run>, NoSuchEvent> {
             let run = |profile: Profile| {
@@ -146,44 +147,35 @@ impl Diff {
             };
             side.into_iter().map(run).collect()
         };
-        let (base, new) = (runs(base)?, runs(new)?);
+        let base = runs(base)?;
+        let new = runs(new)?;
         Ok(Diff::new(event, &base, &new))
     }
 
-    pub fn new(event: Event, base: &[Run], new: &[Run]) -> Diff {
+    pub fn new(event: CostEvent, base: &[Run], new: &[Run]) -> Diff {
         let runs = base.len() + new.len();
-        // By stable name: the name to show, and the cost in each run that has the function.
-        let mut functions: IndexMap<String, (&str, bool, Vec<Option<Cost>>)> = IndexMap::default();
+        let mut by_stable_name: IndexMap<String, FunctionCosts> = IndexMap::default();
         for (index, run) in base.iter().chain(new).enumerate() {
             for (name, cost) in run {
-                let (first_name, has_one_name, costs) = functions
-                    .entry(stable_name(name).into_owned())
-                    .or_insert_with(|| (name, true, vec![None; runs]));
-                *has_one_name &= first_name == name;
-                *costs[index].get_or_insert_default() += *cost;
+                let function =
+                    by_stable_name.entry(stable_name(name).into_owned()).or_insert_with(|| {
+                        FunctionCosts { common_name: Some(name), by_run: vec![None; runs] }
+                    });
+                if function.common_name != Some(name) {
+                    function.common_name = None;
+                }
+                *function.by_run[index].get_or_insert_default() += *cost;
             }
         }
-        let compare =
-            |(stable, (name, has_one_name, costs)): (String, (&str, bool, Vec<Option<Cost>>))| {
-                let (before, after) = costs.split_at(base.len());
-                let values = |costs: &[Option<Cost>]| {
-                    costs.iter().map(|cost| cost.unwrap_or_default()).collect::<Vec<_>>()
-                };
-                let mut change = Change::between(&values(before), &values(after));
-                match change.status {
-                    Status::Changed if before.iter().all(Option::is_none) => {
-                        change.status = Status::Added
-                    }
-                    Status::Changed if after.iter().all(Option::is_none) => {
-                        change.status = Status::Removed
-                    }
-                    _ => {}
-                }
-                (if has_one_name { name.to_owned() } else { stable }, change)
-            };
-        let mut functions: Vec<(String, Change)> = functions.into_iter().map(compare).collect();
+        let mut functions = Vec::new();
+        for (stable_name, function) in by_stable_name {
+            let name = function.common_name.map_or(stable_name, str::to_owned);
+            functions.push((name, function.change(base.len())));
+        }
         let rank = |change: &Change| Reverse((change.change().abs(), change.change(), change.new));
-        functions.sort_by(|(a_name, a), (b_name, b)| (rank(a), a_name).cmp(&(rank(b), b_name)));
+        functions.sort_by(|(name, change), (other_name, other)| {
+            (rank(change), name).cmp(&(rank(other), other_name))
+        });
         let totals = |side: &[Run]| {
             side.iter().map(|run| run.iter().map(|&(_, cost)| cost).sum()).collect::<Vec<Cost>>()
         };
@@ -213,13 +205,40 @@ impl Diff {
     }
 }
 
+/// One function's self cost in all the runs of both sides.
+struct FunctionCosts<'a> {
+    /// The function's full name, if it is the same in all runs.
+    common_name: Option<&'a str>,
+    /// The base runs come first. A run that lacks the function has `None`.
+    by_run: Vec<Option<Cost>>,
+}
+
+impl FunctionCosts<'_> {
+    fn change(&self, base_runs: usize) -> Change {
+        let (base, new) = self.by_run.split_at(base_runs);
+        let values = |costs: &[Option<Cost>]| -> Vec<Cost> {
+            costs.iter().map(|cost| cost.unwrap_or_default()).collect()
+        };
+        let mut change = Change::between(&values(base), &values(new));
+        if change.status == Status::Changed {
+            if base.iter().all(Option::is_none) {
+                change.status = Status::Added;
+            } else if new.iter().all(Option::is_none) {
+                change.status = Status::Removed;
+            }
+        }
+        change
+    }
+}
+
 fn units_of(side: &[Profile]) -> String {
     let units: IndexSet<String> = side.iter().map(Profile::event_names).collect();
     Vec::from_iter(units).join(" in some runs but ")
 }
 
-/// A saved report lacks much that a recording has. Filtered, the two would differ for that alone.
-fn check_detail(
+/// Fails if the filter needs a field that a saved report lacks and the other side has. The filter
+/// would then select different functions on the two sides, and show a change where there is none.
+fn check_filter_fields(
     side: &'static str,
     runs: &[Profile],
     others: &[Profile],

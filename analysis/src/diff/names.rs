@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-/// The name without what a rebuild changes: clone suffixes, recursion levels, hashes and line numbers.
+/// The name without what a rebuild changes: clone suffixes, recursion levels, hashes and line
+/// numbers.
 pub fn stable_name(name: &str) -> Cow<'_, str> {
     static UNSTABLE: LazyLock<Regex> = LazyLock::new(|| {
         let clone = r"\.(?:(?:constprop|isra|part|cold|lto_priv|llvm|__uniq|specialized|clone)\.[0-9]+|cold|localalias)";
@@ -33,7 +34,9 @@ fn what_a_rebuild_changes_is_left_out() {
         ("parse.isra.0 (a.c:8)", "parse (a.c)"),
         ("call<(lambda at a.cpp:3:14)>()", "call<(lambda at a.cpp)>()"),
     ];
-    cases.into_iter().for_each(|(name, stable)| assert_eq!(stable_name(name), stable));
+    for (name, stable) in cases {
+        assert_eq!(stable_name(name), stable);
+    }
     for name in
         ["cache.cold_start", "layer.0", "Object.clone", "mesh.part", "f(std::array<int, 3>)"]
     {

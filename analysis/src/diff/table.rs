@@ -17,7 +17,8 @@ pub struct TableOptions {
 const NOISY_ROWS: usize = 5;
 
 impl Diff {
-    /// People get the changes within the noise after the others. Programs get one order, and a `status`.
+    /// Formats for people list the changes within the noise last. CSV and JSON are ordered by the
+    /// size of the change alone, and the `status` column tells the two kinds apart.
     pub fn table(&self, options: TableOptions) -> Table {
         let is_readable = options.format.is_readable();
         let listed = self
@@ -28,8 +29,8 @@ impl Diff {
         let changed = listed.len();
         if is_readable {
             listed.sort_by_key(|(_, change)| !change.is_beyond_noise());
-            let clear = listed.partition_point(|(_, change)| change.is_beyond_noise());
-            listed.truncate(if options.all { usize::MAX } else { clear + NOISY_ROWS });
+            let beyond_noise = listed.partition_point(|(_, change)| change.is_beyond_noise());
+            listed.truncate(if options.all { usize::MAX } else { beyond_noise + NOISY_ROWS });
         }
         listed.truncate(options.top.unwrap_or(usize::MAX));
 
@@ -67,7 +68,8 @@ impl Diff {
         change: &Change,
         options: TableOptions,
     ) -> Vec<(&'static str, Cell)> {
-        let (unit, is_readable) = (self.event.unit(), options.format.is_readable());
+        let unit = self.event.unit();
+        let is_readable = options.format.is_readable();
         let mut cells = Vec::new();
         if !options.percent_only {
             cells.push(("base", Cell::Cost(change.base, unit)));
@@ -92,17 +94,19 @@ impl Diff {
             "status",
             if is_plain { Cell::Empty } else { Cell::Text(change.status.words().to_owned()) },
         ));
-        // Long names do least harm on the right.
+        // For people the name comes last, where a long one does not push the numbers aside.
         cells.insert(if is_readable { cells.len() } else { 0 }, ("function", name));
         cells
     }
 
+    /// One sentence, such as:
     /// `Total time grew by 12.0% (+1.20 ms), beyond the noise of ±80.0 µs (8 and 8 runs).`
     pub fn summary(&self) -> String {
-        let (total, unit) = (&self.total, self.event.unit());
+        let total = &self.total;
+        let unit = self.event.unit();
         let amount = units::change(total.change(), unit);
         let direction = if total.new > total.base { "grew" } else { "shrank" };
-        let movement = match total.percent() {
+        let outcome = match total.percent() {
             _ if total.status == Status::Unchanged => "did not change".to_owned(),
             Some(percent) => format!("{direction} by {} ({amount})", units::percent(percent.abs())),
             None => format!("grew from nothing ({amount})"),
@@ -117,6 +121,6 @@ impl Diff {
                     self.new_runs
                 )
             });
-        format!("Total {} {movement}{noise}.", self.event.name)
+        format!("Total {} {outcome}{noise}.", self.event.name)
     }
 }

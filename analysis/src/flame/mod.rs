@@ -7,20 +7,19 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use crate::diff::stable_name;
 use crate::profile::{EventId, Name, NodeId};
 use crate::text::escape::{truncate, xml};
-use crate::text::units;
+use crate::text::{SVG_CHARACTER_WIDTH, units};
 use crate::{CallTree, Cost, Unit};
 
-/// Narrower frames are left out. Zooming makes those that remain wide enough to read.
-const NARROWEST: f64 = 1e-4;
+/// Frames below this fraction of the whole are left out. Zooming makes the others readable.
+const MIN_WIDTH_FRACTION: f64 = 1e-4;
 /// Browsers stall on more frames than this, and cannot draw a taller picture.
 const MAX_FRAMES: usize = 50_000;
 const MAX_LEVELS: usize = 1_000;
 
-const LEVEL: usize = 17;
-const HEADER: usize = 84;
+const LEVEL_HEIGHT: usize = 17;
+const HEADER_HEIGHT: usize = 84;
 /// The labels fit this width until the script measures the window.
 const ASSUMED_WIDTH: f64 = 1200.0;
-const CHARACTER: f64 = 7.3;
 
 /// A profile to draw or to compare with.
 #[derive(Clone, Copy)]
@@ -40,7 +39,7 @@ pub struct Flame {
 struct Frame<'a> {
     name: &'a str,
     level: usize,
-    /// The cost to its left.
+    /// The cost of everything to the left of the frame, which gives its position.
     left: Cost,
     costs: Costs,
     base: Costs,
@@ -48,32 +47,31 @@ struct Frame<'a> {
 
 #[derive(Clone, Copy, Default)]
 struct Costs {
-    own: Cost,
+    self_cost: Cost,
     total: Cost,
 }
 
 impl Side<'_> {
     fn costs(&self, nodes: &[NodeId]) -> Costs {
-        let own: Cost =
+        let self_cost: Cost =
             nodes.iter().map(|&node| self.tree.profile().self_cost(node, self.event)).sum();
         let total: Cost = nodes.iter().map(|&node| self.tree.total(node, self.event)).sum();
-        Costs { own: own.per(self.runs), total: total.per(self.runs) }
+        Costs { self_cost: self_cost.per(self.runs), total: total.per(self.runs) }
     }
 
     fn children(&self, nodes: &[NodeId]) -> Vec<NodeId> {
         nodes.iter().flat_map(|&node| self.tree.children(node)).copied().collect()
     }
 
-    /// What each function is called in the picture. With a base, that is what stays over a rebuild.
+    /// What each function is called in the picture. A differential graph uses stable names, so that
+    /// functions match across a rebuild.
     fn labels(&self, is_differential: bool) -> Vec<String> {
         let names = self.tree.profile().names.iter();
-        names
-            .map(
-                |name| {
-                    if is_differential { stable_name(name).into_owned() } else { name.to_owned() }
-                },
-            )
-            .collect()
+        if is_differential {
+            names.map(|name| stable_name(name).into_owned()).collect()
+        } else {
+            names.map(str::to_owned).collect()
+        }
     }
 
     fn by_label<'b>(
@@ -90,12 +88,13 @@ impl Side<'_> {
     }
 }
 
-/// Callers are above their callees, and siblings in the order of their names. With a base, a frame is
-/// red if its self cost grew and blue if it shrank.
+/// Callers are above their callees, and siblings in the order of their names. With a base, a frame
+/// is red if its self cost grew and blue if it shrank.
 pub fn flame(title: &str, new: Side, base: Option<Side>) -> Flame {
-    let (labels, base_labels) =
-        (new.labels(base.is_some()), base.map(|base| base.labels(true)).unwrap_or_default());
-    let whole = |side: Side| Costs { own: Cost::ZERO, total: side.costs(side.tree.roots()).total };
+    let labels = new.labels(base.is_some());
+    let base_labels = base.map(|base| base.labels(true)).unwrap_or_default();
+    let whole =
+        |side: Side| Costs { self_cost: Cost::ZERO, total: side.costs(side.tree.roots()).total };
     let root = Frame {
         name: "all",
         level: 0,
@@ -103,27 +102,31 @@ pub fn flame(title: &str, new: Side, base: Option<Side>) -> Flame {
         costs: whole(new),
         base: base.map(whole).unwrap_or_default(),
     };
-    let narrowest = root.costs.total.to_f64() * NARROWEST;
+    let min_cost = root.costs.total.to_f64() * MIN_WIDTH_FRACTION;
 
-    // Level by level, so that the limit on frames cuts the deepest. Each frame comes with its callees on both sides.
+    // The search is breadth first, so that the limit on frames cuts off the deepest ones. Each
+    // pending entry holds the index of a frame, and its callees in the new and the base profile.
     let mut frames = vec![root];
     let mut pending = std::collections::VecDeque::from([(
         0,
         new.tree.roots().to_vec(),
         base.map(|base| base.tree.roots().to_vec()),
     )]);
-    let (mut is_cut, mut removed) = (false, Cost::ZERO);
+    let mut is_cut = false;
+    let mut removed = Cost::ZERO;
     while let Some((parent, nodes, base_nodes)) = pending.pop_front() {
-        let (level, mut left) = (frames[parent].level + 1, frames[parent].left);
-        let mut before = base
+        let level = frames[parent].level + 1;
+        let mut left = frames[parent].left;
+        let mut base_callees = base
             .zip(base_nodes)
             .map(|(base, nodes)| base.by_label(&nodes, &base_labels))
             .unwrap_or_default();
         let mut callees: Vec<_> = new.by_label(&nodes, &labels).into_iter().collect();
         callees.sort_unstable();
         for (name, nodes) in callees {
-            let (costs, base_nodes) = (new.costs(&nodes), before.remove(name).unwrap_or_default());
-            let is_wide = costs.total > Cost::ZERO && costs.total.to_f64() >= narrowest;
+            let costs = new.costs(&nodes);
+            let base_nodes = base_callees.remove(name).unwrap_or_default();
+            let is_wide = costs.total > Cost::ZERO && costs.total.to_f64() >= min_cost;
             if is_wide && level < MAX_LEVELS && frames.len() < MAX_FRAMES {
                 pending.push_back((
                     frames.len(),
@@ -142,8 +145,10 @@ pub fn flame(title: &str, new: Side, base: Option<Side>) -> Flame {
             }
             left += costs.total;
         }
-        removed +=
-            base.iter().flat_map(|base| before.values().map(|nodes| base.costs(nodes).total)).sum();
+        // The callees that remain are only in the base.
+        if let Some(base) = base {
+            removed += base_callees.values().map(|nodes| base.costs(nodes).total).sum();
+        }
     }
     let event = &new.tree.profile()[new.event];
     let picture = Picture { frames, unit: event.unit(), is_differential: base.is_some() };
@@ -151,7 +156,7 @@ pub fn flame(title: &str, new: Side, base: Option<Side>) -> Flame {
 }
 
 struct Picture<'a> {
-    /// The root first.
+    /// The root comes first.
     frames: Vec<Frame<'a>>,
     unit: Unit,
     is_differential: bool,
@@ -159,17 +164,18 @@ struct Picture<'a> {
 
 impl Picture<'_> {
     fn subtitle(&self, event: &str, removed: Cost) -> String {
-        let (all, cost) = (&self.frames[0], |cost| units::cost(cost, self.unit));
+        let all = &self.frames[0];
+        let cost = |cost| units::cost(cost, self.unit);
         if !self.is_differential {
             return format!("Total {event}: {}. Click a frame to zoom.", cost(all.costs.total));
         }
-        let gone = if removed.is_zero() {
+        let removed_note = if removed.is_zero() {
             String::new()
         } else {
             format!(" Stacks only in the base, not drawn: {}.", cost(removed))
         };
         format!(
-            "Total {event} per run: {}, from {}. Red: self cost grew. Blue: it shrank.{gone}",
+            "Total {event} per run: {}, from {}. Red: self cost grew. Blue: it shrank.{removed_note}",
             cost(all.costs.total),
             cost(all.base.total)
         )
@@ -179,14 +185,14 @@ impl Picture<'_> {
         let largest_change = self
             .frames
             .iter()
-            .map(|frame| (frame.costs.own - frame.base.own).abs())
+            .map(|frame| (frame.costs.self_cost - frame.base.self_cost).abs())
             .max()
             .unwrap_or_default();
         let levels = self.frames.last().map_or(0, |deepest| deepest.level + 1);
         format!(
             include_str!("page.svg"),
-            height = HEADER + (levels + 1) * LEVEL,
-            header = HEADER,
+            height = HEADER_HEIGHT + (levels + 1) * LEVEL_HEIGHT,
+            header = HEADER_HEIGHT,
             title = xml(title),
             subtitle = xml(subtitle),
             frames = self
@@ -200,14 +206,12 @@ impl Picture<'_> {
 
     fn frame(&self, frame: &Frame, largest_change: Cost) -> String {
         let whole = self.frames[0].costs.total;
-        let (x, width) = (
-            frame.left.percent_of(whole).unwrap_or(0.0),
-            frame.costs.total.percent_of(whole).unwrap_or(100.0),
-        );
-        let (total, own) =
-            (units::cost(frame.costs.total, self.unit), units::cost(frame.costs.own, self.unit));
-        let mut details = format!("total {total} ({}), self {own}", units::percent(width));
-        let change = frame.costs.own - frame.base.own;
+        let x = frame.left.percent_of(whole).unwrap_or(0.0);
+        let width = frame.costs.total.percent_of(whole).unwrap_or(100.0);
+        let total = units::cost(frame.costs.total, self.unit);
+        let self_cost = units::cost(frame.costs.self_cost, self.unit);
+        let mut details = format!("total {total} ({}), self {self_cost}", units::percent(width));
+        let change = frame.costs.self_cost - frame.base.self_cost;
         if self.is_differential {
             let total_change = units::change(frame.costs.total - frame.base.total, self.unit);
             details += &format!(
@@ -220,19 +224,19 @@ impl Picture<'_> {
         } else {
             warm_colour(frame.name)
         };
-        let room = ((width / 100.0 * ASSUMED_WIDTH - 6.0) / CHARACTER) as usize;
+        let label_length = ((width / 100.0 * ASSUMED_WIDTH - 6.0) / SVG_CHARACTER_WIDTH) as usize;
         format!(
             "<svg x=\"{x:.5}%\" y=\"{y}\" width=\"{width:.5}%\" height=\"{height}\"><title>{name}\n{details}</title>\
              <rect width=\"100%\" height=\"100%\" fill=\"{fill}\"/><text x=\"3\" y=\"12\">{label}</text></svg>\n",
-            y = frame.level * LEVEL,
-            height = LEVEL - 1,
+            y = frame.level * LEVEL_HEIGHT,
+            height = LEVEL_HEIGHT - 1,
             name = xml(frame.name),
-            label = xml(&truncate(frame.name, if room < 3 { 0 } else { room })),
+            label = xml(&truncate(frame.name, if label_length < 3 { 0 } else { label_length })),
         )
     }
 }
 
-/// The same for a name wherever it appears.
+/// A name gets the same colour wherever it appears.
 fn warm_colour(name: &str) -> String {
     let [red, green, blue, ..] = FxBuildHasher.hash_one(name).to_le_bytes();
     format!("#{:02x}{:02x}{:02x}", 235 + red % 20, 130 + green % 90, 60 + blue % 50)

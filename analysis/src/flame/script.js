@@ -1,6 +1,6 @@
 // Zoom, search and details for the flame graph. Names only ever pass through textContent.
 "use strict";
-const CHARACTER = 7.3;
+const CHARACTER_WIDTH = 7.3;
 // Positions are percentages rounded to five places.
 const ROUNDING = 3e-5;
 const byId = (id) => document.getElementById(id);
@@ -14,13 +14,13 @@ const frameOf = new Map(frames.map((frame) => [frame.element, frame]));
 const target = (event) => frameOf.get(event.target.closest("svg"));
 let zoomed = frames[0];
 
-const spans = (outer, inner) =>
+const contains = (outer, inner) =>
   outer.left - ROUNDING <= inner.left && inner.left + inner.width <= outer.left + outer.width + ROUNDING;
 
 function fit(text, pixels) {
-  const room = Math.floor((pixels - 6) / CHARACTER);
-  if (text.length <= room) return text;
-  return room < 3 ? "" : text.slice(0, room - 1) + "…";
+  const maxLength = Math.floor((pixels - 6) / CHARACTER_WIDTH);
+  if (text.length <= maxLength) return text;
+  return maxLength < 3 ? "" : text.slice(0, maxLength - 1) + "…";
 }
 
 function zoom(chosen) {
@@ -28,7 +28,7 @@ function zoom(chosen) {
   const pixels = byId("frames").width.baseVal.value;
   for (const frame of frames) {
     const isCaller = frame.top < chosen.top;
-    const isShown = isCaller ? spans(frame, chosen) : spans(chosen, frame);
+    const isShown = isCaller ? contains(frame, chosen) : contains(chosen, frame);
     frame.element.classList.toggle("hidden", !isShown);
     frame.element.classList.toggle("caller", isCaller);
     if (!isShown) continue;
@@ -55,7 +55,8 @@ function search(query) {
   const matches = matcher(query);
   const found = frames.slice(1).filter((frame) => frame.element.classList.toggle("match", query !== "" && matches(frame.name)));
   // A match inside a match counts once.
-  let [share, covered] = [0, 0];
+  let share = 0;
+  let covered = 0;
   for (const { left, width } of found.sort((a, b) => a.left - b.left)) {
     share += Math.max(0, left + width - Math.max(left, covered));
     covered = Math.max(covered, left + width);

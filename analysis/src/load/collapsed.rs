@@ -5,28 +5,30 @@ use funtrace_decoder::trace::Nanos;
 use super::monitor::REPORT_EVERY;
 use super::{KNOWN_FORMATS, Problem, Stream, quoted};
 use crate::profile::{Frame, FrameId, NodeId, Thread, slot, split_location};
-use crate::{Cost, Event, Profile};
+use crate::{Cost, CostEvent, Profile};
 
 pub fn read(mut stream: Stream) -> Result<Profile, Problem> {
     let mut stacks = Stacks::default();
-    let (event, monitor) = (stacks.profile.add_event(Event::SAMPLES), stream.monitor());
-    let (mut count, mut samples) = (0, Cost::ZERO);
+    let event = stacks.profile.add_event(CostEvent::SAMPLES);
+    let monitor = stream.monitor();
+    let mut stack_count = 0;
+    let mut samples = Cost::ZERO;
     while let Some(line) = stream.next_line()? {
         if line.is_empty() || is_comment(line) {
             continue;
         }
         let Some((stack, cost)) = split_count(line) else {
             let line = quoted(line);
-            return Err(stream.malformed_line(match count {
+            return Err(stream.malformed_line(match stack_count {
                 0 => format!("{line} is not the start of {KNOWN_FORMATS}"),
                 _ => format!("expected a stack and a count that is not negative, found {line}"),
             }));
         };
         let node = stacks.add(stack);
         stacks.profile.add_cost(node, event, cost);
-        count += 1;
+        stack_count += 1;
         samples += cost;
-        if count % REPORT_EVERY == 0 {
+        if stack_count % REPORT_EVERY == 0 {
             monitor.report(samples.to_u64(), Nanos(0), || stacks.profile.clone())?;
         }
     }
@@ -41,16 +43,17 @@ fn is_comment(line: &[u8]) -> bool {
     line.starts_with(b"#") && !(is_stack() && split_count(line).is_some())
 }
 
+/// Splits a line into its stack and the count after its last space or tab.
 pub fn split_count(line: &[u8]) -> Option<(&[u8], Cost)> {
-    let (stack, count) =
-        line.split_at(line.iter().rposition(u8::is_ascii_whitespace).map_or(0, |blank| blank + 1));
+    let count_start = line.iter().rposition(u8::is_ascii_whitespace).map_or(0, |space| space + 1);
+    let (stack, count) = line.split_at(count_start);
     Some((stack.trim_ascii_end(), Cost::parse(count).filter(|&cost| cost >= Cost::ZERO)?))
 }
 
 #[derive(Default)]
 struct Stacks {
     profile: Profile,
-    /// By function name.
+    /// The frame of each function, indexed by the number of its name.
     frames: Vec<Option<FrameId>>,
     /// Stacks are usually sorted, so each shares most of its frames with the one before.
     previous: Vec<u8>,
@@ -59,6 +62,7 @@ struct Stacks {
 }
 
 impl Stacks {
+    /// Adds the nodes of a stack, and returns the innermost one.
     fn add(&mut self, stack: &[u8]) -> NodeId {
         let thread = self
             .profile
@@ -69,9 +73,9 @@ impl Stacks {
         self.path.truncate(self.path.partition_point(|&(end, _)| end < shared));
         let from = self.path.last().map_or(0, |&(end, _)| end + 1);
         let mut start = from;
-        for end in
-            memchr::memchr_iter(b';', &stack[from..]).map(|end| from + end).chain([stack.len()])
-        {
+        let separators = memchr::memchr_iter(b';', &stack[from..]).map(|offset| from + offset);
+        for end in separators.chain([stack.len()]) {
+            // Empty names are skipped, but an empty stack still needs a node for its count.
             if end > start || (end == stack.len() && self.path.is_empty()) {
                 let frame = self.frame(&stack[start..end]);
                 let parent = self.path.last().map(|&(_, node)| node);

@@ -18,12 +18,12 @@ pub enum Format {
     Csv {
         delimiter: u8,
     },
-    /// Any other text: the format has no mark of its own.
+    /// Collapsed stacks have no signature, so any other text is taken for them.
     Collapsed,
 }
 
 impl Format {
-    /// `head` is the start of an input that has been unpacked.
+    /// Recognises an input by its first bytes, once it has been decompressed and decoded.
     pub fn of(head: &[u8]) -> Option<Format> {
         let text = head.trim_ascii_start();
         if is_recording(head) {

@@ -1,4 +1,4 @@
-//! What a Chrome trace holds beside its slices.
+//! The marks of a Chrome trace: its instants, counters and GPU batches.
 
 use funtrace_decoder::trace::{FunctionId, Nanos};
 
@@ -13,7 +13,8 @@ pub struct Marks {
     pub batches: Vec<Batch>,
     /// The text of `systemTraceEvents`.
     pub system_trace: String,
-    /// The nanoseconds to add to a time to get the file's own. Not 0 only if those are negative or huge.
+    /// The nanoseconds to add to a time to get the time that the file states. This is 0 unless the
+    /// file's times are negative or do not fit in 64 bits.
     pub time_origin: i128,
 }
 
@@ -23,7 +24,7 @@ pub struct Instant {
     pub time: Nanos,
     pub thread: u32,
     pub name: Name,
-    /// `args.present`
+    /// The number of the presented frame, from `args.present`.
     pub present: Option<i64>,
 }
 

@@ -1,4 +1,4 @@
-//! The one way in: recognises an input by its content and reads it.
+//! Loads every kind of input. The format is recognised by the content, not by the file name.
 
 mod callgrind;
 mod chrome;
@@ -49,7 +49,9 @@ impl Input {
     /// The sum of the runs.
     pub fn into_profile(self) -> Profile {
         let mut sum = Profile::default();
-        self.into_runs().into_iter().for_each(|run| sum.merge(run));
+        for run in self.into_runs() {
+            sum.merge(run);
+        }
         sum
     }
 
@@ -106,8 +108,15 @@ impl From<RecordingError> for Problem {
 /// Ends the error for a file with NUL bytes, which is how UTF-16 looks when it is read as UTF-8.
 const ENCODINGS: &str = "text must be UTF-8, or UTF-16 with a byte-order mark";
 
-/// The most events that one file may have.
+/// The largest number of cost events, such as `cycles`, that one file may have.
 const MAX_EVENTS: usize = 256;
+
+fn check_event_count(events: usize) -> Result<(), String> {
+    if events > MAX_EVENTS {
+        return Err(format!("there are more events than the limit of {MAX_EVENTS}"));
+    }
+    Ok(())
+}
 
 #[derive(Default)]
 pub struct Loader {
@@ -117,10 +126,10 @@ pub struct Loader {
     pub keep_marks: bool,
     /// Where binaries and their debug files are.
     pub search: Search,
-    /// Whether to spare the time that finding source files and lines for perf.data takes.
+    /// Saves time by not looking up source files and lines for perf.data.
     pub skip_lines: bool,
-    /// Whether to spare the time that working out callgrind's stacks takes. Self costs, calls and
-    /// whole functions' totals are the same without them.
+    /// Saves time by not estimating stacks from callgrind's call graph. Self costs, call counts
+    /// and the totals of whole functions are the same without them.
     pub skip_stacks: bool,
 }
 
@@ -134,13 +143,13 @@ impl Loader {
         let outcome = File::open(path).map_err(Problem::from).and_then(|file| {
             let metadata = file.metadata()?;
             self.monitor.expect_bytes(metadata.len());
-            self.recognise(&name, file, metadata.is_file().then_some(path))
+            self.read_any_format(&name, file, metadata.is_file().then_some(path))
         });
-        self.named(&name, outcome)
+        self.add_input_name(&name, outcome)
     }
 
     pub fn read(&self, name: &str, source: impl Read) -> Result<Input, LoadError> {
-        self.named(name, self.recognise(name, source, None))
+        self.add_input_name(name, self.read_any_format(name, source, None))
     }
 
     /// Reads the inputs in parallel, and gives every run in them. Each input must share an event
@@ -159,18 +168,21 @@ impl Loader {
             paths.par_iter().map(|path| self.load(path).map(Input::into_runs)).collect();
         let mut runs: Vec<Profile> = Vec::new();
         for (path, input) in paths.iter().zip(inputs) {
-            let more = input?;
+            let new_runs = input?;
             let is_comparable =
-                |run: &Profile| more.iter().any(|new| run.shares_an_event_with(new));
+                |run: &Profile| new_runs.iter().any(|new| run.shares_an_event_with(new));
             if !runs.is_empty() && !runs.iter().any(is_comparable) {
-                let (these, those) = (more[0].event_names(), runs[0].event_names());
+                let new_events = new_runs[0].event_names();
+                let old_events = runs[0].event_names();
                 let other = input_name(paths[0]);
                 return Err(unusable(
                     path,
-                    format!("its unit ({these}) cannot be added to that of {other} ({those})"),
+                    format!(
+                        "its unit ({new_events}) cannot be added to that of {other} ({old_events})"
+                    ),
                 ));
             }
-            runs.extend(more);
+            runs.extend(new_runs);
         }
         Ok(runs)
     }
@@ -180,22 +192,28 @@ impl Loader {
         Ok(Input::Profiles(self.load_runs(paths)?).into_profile())
     }
 
-    fn named(&self, name: &str, outcome: Result<Input, Problem>) -> Result<Input, LoadError> {
+    /// Puts the name of the input before its error, or before each of its warnings.
+    fn add_input_name(
+        &self,
+        name: &str,
+        outcome: Result<Input, Problem>,
+    ) -> Result<Input, LoadError> {
         let mut input = self
             .monitor
             .check()
             .and(outcome)
             .map_err(|problem| LoadError { input: name.to_owned(), problem })?;
         let prefix = format!("{name}: ");
-        for warning in input.warnings().into_iter().filter(|warning| !warning.starts_with(&prefix))
-        {
-            warning.insert_str(0, &prefix);
+        for warning in input.warnings() {
+            if !warning.starts_with(&prefix) {
+                warning.insert_str(0, &prefix);
+            }
         }
         Ok(input)
     }
 
-    /// `file` is where the source can be mapped from.
-    fn recognise(
+    /// `file` is the source's path if it is a regular file, which binary readers map into memory.
+    fn read_any_format(
         &self,
         name: &str,
         source: impl Read,
@@ -254,10 +272,11 @@ fn quoted(text: &[u8]) -> String {
     format!("`{}`", truncate(&terminal(&String::from_utf8_lossy(&text[..text.len().min(200)])), 40))
 }
 
-/// The lines of a small text file, unpacked and decoded as any input is.
+/// The lines of a small text file, decompressed and decoded as any input is.
 pub fn read_lines(path: &Path) -> Result<Vec<String>, LoadError> {
     let read = || {
-        let (monitor, mut lines) = (Monitor::default(), Vec::new());
+        let monitor = Monitor::default();
+        let mut lines = Vec::new();
         let mut stream = Stream::open(File::open(path)?, &monitor)?;
         while let Some(line) = stream.next_line()? {
             if line.contains(&0) {

@@ -1,4 +1,4 @@
-//! Following and steering a load from another thread.
+//! Lets another thread see the progress of a load, get a partial profile, or cancel it.
 
 use std::io::{self, Read};
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,9 +16,9 @@ pub(super) const REPORT_EVERY: u64 = 4096;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
-    /// Of the file as it is stored.
+    /// The bytes of the file that have been read, counted before decompression.
     pub bytes_read: u64,
-    /// 0 if unknown.
+    /// The size of the file, or 0 if it is unknown.
     pub bytes_total: u64,
     pub samples: u64,
     /// What `samples` counts: `sample`, or where a format has none, `event` or `line`.
@@ -34,7 +34,8 @@ impl Progress {
     }
 }
 
-type Partial = Box<dyn FnOnce() -> Profile + Send>;
+/// Finishes a partial profile on the thread that asked for it.
+type MakePartial = Box<dyn FnOnce() -> Profile + Send>;
 
 #[derive(Default)]
 pub struct Monitor {
@@ -45,7 +46,7 @@ pub struct Monitor {
     trace_time: AtomicU64,
     cancelled: AtomicBool,
     partial_wanted: AtomicBool,
-    partial: Mutex<Option<Partial>>,
+    partial: Mutex<Option<MakePartial>>,
     last_partial: Mutex<Option<Instant>>,
 }
 
@@ -84,14 +85,17 @@ impl Monitor {
     }
 
     /// Whether a partial profile was ever asked for.
-    pub(super) fn is_followed(&self) -> bool {
+    pub(super) fn has_partial_requests(&self) -> bool {
         self.partial_wanted.load(Relaxed) || self.last_partial().is_some()
     }
 
+    /// Fails if the load has been cancelled.
     pub(super) fn check(&self) -> Result<(), Problem> {
         if self.cancelled.load(Relaxed) { Err(Problem::Cancelled) } else { Ok(()) }
     }
 
+    /// Publishes progress, calls `partial` if a partial profile is wanted, and fails if the load
+    /// has been cancelled.
     pub(super) fn report(
         &self,
         samples: u64,
@@ -125,8 +129,7 @@ impl Monitor {
         self.trace_time.store(time.0, Relaxed);
     }
 
-    /// Sets [`Progress::sample_noun`].
-    pub(super) fn count(&self, noun: &'static str) {
+    pub(super) fn set_sample_noun(&self, noun: &'static str) {
         self.sample_noun.get_or_init(|| noun);
     }
 
@@ -138,8 +141,9 @@ impl Monitor {
         self.bytes_total.fetch_add(bytes, Relaxed);
     }
 
+    /// Wraps `source` so that its bytes are counted, and reading fails after a cancellation.
     pub(super) fn watch<R: Read>(&self, source: R) -> impl Read {
-        Watched { source, monitor: self }
+        MonitoredReader { source, monitor: self }
     }
 }
 
@@ -147,12 +151,12 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-struct Watched<'a, R> {
+struct MonitoredReader<'a, R> {
     source: R,
     monitor: &'a Monitor,
 }
 
-impl<R: Read> Read for Watched<'_, R> {
+impl<R: Read> Read for MonitoredReader<'_, R> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         self.monitor.check().map_err(io::Error::other)?;
         let bytes = self.source.read(out)?;

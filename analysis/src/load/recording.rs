@@ -12,9 +12,9 @@ use rustc_hash::FxHashMap;
 
 use super::{Monitor, Problem, Stream};
 use crate::profile::{FrameId, Thread};
-use crate::{Event, Profile};
+use crate::{CostEvent, Profile};
 
-/// `file` is where the stream can be mapped from.
+/// If `file` is given, it holds the same bytes as the stream, and is mapped instead.
 pub fn read(
     name: &str,
     stream: Stream,
@@ -22,7 +22,7 @@ pub fn read(
     search: &Search,
 ) -> Result<Trace, Problem> {
     let monitor = stream.monitor();
-    monitor.count("event");
+    monitor.set_sample_noun("event");
     let (recording, unread_bytes) = match file {
         Some(path) => (
             Recording::open(path)?,
@@ -30,17 +30,18 @@ pub fn read(
         ),
         None => (Recording::from_bytes(name, read_whole(stream, search)?)?, 0),
     };
-    let sketch = Mutex::new(Sketch::default());
+    let partial = Mutex::new(PartialProfile::default());
     let watcher = |sample: &Sample| {
         let share = sample.events as f64 / sample.all_events.max(1) as f64;
         monitor.add_bytes_read((share * unread_bytes as f64) as u64);
-        match sketch.lock().unwrap_or_else(PoisonError::into_inner).add(sample, monitor) {
+        match partial.lock().unwrap_or_else(PoisonError::into_inner).add(sample, monitor) {
             Ok(()) => ControlFlow::Continue(()),
             Err(_) => ControlFlow::Break(()),
         }
     };
     let trace = recording.watched_trace(&Selection::default(), search, &watcher)?;
-    monitor.check().map(|()| trace)
+    monitor.check()?;
+    Ok(trace)
 }
 
 /// Reads a pipe or a compressed file. Meanwhile, a partial profile holds its whole snapshots.
@@ -60,39 +61,43 @@ fn read_whole(stream: Stream, search: &Search) -> Result<Vec<u8>, Problem> {
 
 /// An estimate of the profile so far, from the decoder's samples.
 #[derive(Default)]
-struct Sketch {
+struct PartialProfile {
     events: u64,
     latest: Nanos,
-    /// What `profile` lacks, by thread name, thread id and stack. It is named only on request.
-    fresh: FxHashMap<(String, u64, Vec<FunctionId>), Nanos>,
+    /// The time that is not in `profile` yet, by thread name, thread id and stack. Looking up
+    /// function names is slow, so it waits until a partial profile is requested.
+    pending: FxHashMap<(String, u64, Vec<FunctionId>), Nanos>,
     frames: FxHashMap<FunctionId, FrameId>,
     profile: Profile,
 }
 
-impl Sketch {
+impl PartialProfile {
     fn add(&mut self, sample: &Sample, monitor: &Monitor) -> Result<(), Problem> {
         self.events += sample.events;
         self.latest = self.latest.max(sample.time);
-        if sample.weight > Nanos(0) && monitor.is_followed() {
+        if sample.weight > Nanos(0) && monitor.has_partial_requests() {
             let key = (sample.thread.name.clone(), sample.thread.tid, sample.stack.to_vec());
-            let weight = self.fresh.entry(key).or_default();
+            let weight = self.pending.entry(key).or_default();
             *weight = *weight + sample.weight;
         }
         monitor.report(self.events, self.latest, || self.estimate(sample))
     }
 
     fn estimate(&mut self, sample: &Sample) -> Profile {
-        let Sketch { fresh, frames, profile, .. } = self;
-        for ((name, tid, stack), weight) in fresh.drain() {
-            let event = profile.add_event(Event::TIME);
+        let PartialProfile { pending, frames, profile, .. } = self;
+        for ((name, tid, stack), weight) in pending.drain() {
+            let event = profile.add_event(CostEvent::TIME);
             let thread = profile.add_thread(Thread { name, tid: Some(tid) });
-            let innermost = stack.into_iter().fold(None, |parent, id| {
+            let mut innermost = None;
+            for id in stack {
                 let frame = *frames
                     .entry(id)
                     .or_insert_with(|| profile.add_function(&(sample.describe)(id)));
-                Some(profile.add_node(thread, parent, frame))
-            });
-            innermost.into_iter().for_each(|node| profile.add_cost(node, event, weight.into()));
+                innermost = Some(profile.add_node(thread, innermost, frame));
+            }
+            if let Some(node) = innermost {
+                profile.add_cost(node, event, weight.into());
+            }
         }
         profile.clone()
     }

@@ -1,4 +1,5 @@
-//! The file that `funtrace sample` adds to: a line of JSON for each run, with its names in it.
+//! The file that `funtrace sample` appends to. Each run is one line of JSON, which holds its own
+//! function names and so needs no binaries.
 
 use funtrace_decoder::trace::Nanos;
 use serde_json::{Value, from_value, json};
@@ -17,10 +18,9 @@ pub(super) fn recognises(head: &[u8]) -> bool {
 
 /// The line for a run whose costs are whole numbers. `None` if it would be too long to read back.
 pub fn run_line(run: &Profile) -> Option<String> {
-    let frames = run
-        .frames()
-        .map(|id| run[id])
-        .map(|it| [it.function.0, it.module.0, it.function_file.0, it.file.0, it.line]);
+    let frames = run.frames().map(|id| run[id]).map(|frame| {
+        [frame.function.0, frame.module.0, frame.function_file.0, frame.file.0, frame.line]
+    });
     let nodes = run.nodes().map(|id| {
         let costs: Vec<u64> = run.events().map(|event| run.self_cost(id, event).to_u64()).collect();
         (run[id].thread.0, run[id].parent.map(|parent| parent.0), run[id].frame.0, costs)
@@ -33,12 +33,16 @@ pub fn run_line(run: &Profile) -> Option<String> {
         "nodes": nodes.collect::<Vec<_>>(),
         "warnings": run.warnings,
     });
-    Some(format!("{RUN_START}{}\n", &members.to_string()[1..])).filter(|line| line.len() < MAX_ITEM)
+    // `RUN_START` replaces the opening brace, so that the version is the first member.
+    let line = format!("{RUN_START}{}\n", &members.to_string()[1..]);
+    (line.len() < MAX_ITEM).then_some(line)
 }
 
 pub(super) fn read(mut stream: Stream) -> Result<Vec<Profile>, Problem> {
-    let (mut runs, mut cuts, monitor) = (Vec::new(), Vec::new(), stream.monitor());
-    monitor.count("run");
+    let mut runs = Vec::new();
+    let mut cut_runs = Vec::new();
+    let monitor = stream.monitor();
+    monitor.set_sample_noun("run");
     while let Some(line) = stream.next_line()? {
         let is_cut = |error: &serde_json::Error| error.is_eof() && line.starts_with(b"{");
         match serde_json::from_slice(line) {
@@ -49,7 +53,7 @@ pub(super) fn read(mut stream: Stream) -> Result<Vec<Profile>, Problem> {
                 )
             })?),
             Err(error) if is_cut(&error) => {
-                cuts.push(stream.malformed_line("a run was cut short, and is left out"))
+                cut_runs.push(stream.malformed_line("a run was cut short, and is left out"))
             }
             Err(error) => {
                 return Err(stream
@@ -61,26 +65,28 @@ pub(super) fn read(mut stream: Stream) -> Result<Vec<Profile>, Problem> {
         })?;
     }
     match runs.first_mut() {
-        Some(first) => first.warnings.extend(cuts.iter().map(Problem::to_string)),
-        None => return Err(cuts.pop().unwrap_or(Problem::Unusable("it holds no runs".to_owned()))),
+        Some(first) => first.warnings.extend(cut_runs.iter().map(Problem::to_string)),
+        None => {
+            return Err(cut_runs.pop().unwrap_or(Problem::Unusable("it holds no runs".to_owned())));
+        }
     }
     Ok(runs)
 }
 
 fn parse(mut members: Value) -> Option<Profile> {
     let mut member = |name: &str| members.get_mut(name).map(Value::take);
-    member("funtrace_run").filter(|version| version == 1)?;
+    if member("funtrace_run")? != 1 {
+        return None;
+    }
     let mut run = Profile::default();
     run.warnings = from_value(member("warnings")?).ok()?;
-    let events: Vec<String> = from_value(member("events")?)
-        .ok()
-        .filter(|events: &Vec<_>| (1..=MAX_EVENTS).contains(&events.len()))?;
+    let events: Vec<String> = from_value(member("events")?).ok()?;
+    if !(1..=MAX_EVENTS).contains(&events.len()) {
+        return None;
+    }
     let events: Vec<_> = events.iter().map(|name| run.add_event(name)).collect();
-    let names: Vec<Name> = from_value::<Vec<String>>(member("names")?)
-        .ok()?
-        .iter()
-        .map(|text| run.names.intern(text))
-        .collect();
+    let names: Vec<String> = from_value(member("names")?).ok()?;
+    let names: Vec<Name> = names.iter().map(|text| run.names.intern(text)).collect();
     let threads: Vec<(String, Option<u64>)> = from_value(member("threads")?).ok()?;
     let threads: Vec<_> =
         threads.into_iter().map(|(name, tid)| run.add_thread(Thread { name, tid })).collect();
@@ -100,11 +106,18 @@ fn parse(mut members: Value) -> Option<Profile> {
     for (thread, parent, frame, costs) in
         from_value::<Vec<(usize, Option<usize>, usize, Vec<u64>)>>(member("nodes")?).ok()?
     {
-        let parent = parent.map_or(Some(None), |parent| nodes.get(parent).copied().map(Some))?;
-        let thread =
-            parent.map_or(threads.get(thread).copied(), |parent| Some(run[parent].thread))?;
+        let parent = match parent {
+            Some(index) => Some(*nodes.get(index)?),
+            None => None,
+        };
+        let thread = match parent {
+            Some(parent) => run[parent].thread,
+            None => *threads.get(thread)?,
+        };
         let node = run.add_node(thread, parent, *frames.get(frame)?);
-        events.iter().zip(costs).for_each(|(&event, cost)| run.add_cost(node, event, cost.into()));
+        for (&event, cost) in events.iter().zip(costs) {
+            run.add_cost(node, event, cost.into());
+        }
         nodes.push(node);
     }
     Some(run)

@@ -9,10 +9,11 @@ use funtrace_files::text;
 use super::format::is_binary;
 use super::{Monitor, Problem};
 
-const PIECE: usize = 256 << 10;
+/// The number of bytes that are read at a time.
+const PIECE_SIZE: usize = 256 << 10;
 /// The longest line, or the largest Chrome event.
 pub const MAX_ITEM: usize = 64 << 20;
-/// Compression inside compression is unwrapped this many times.
+/// A file that was gzipped repeatedly is decompressed at most this many times.
 const MAX_GZIP_LAYERS: usize = 4;
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b, 8];
 
@@ -24,6 +25,7 @@ pub struct Stream<'a> {
     start: usize,
     /// Where the line last handed out starts.
     line_start: usize,
+    /// What has left `buffer`. Error messages need it to give a position in the whole input.
     dropped_bytes: u64,
     dropped_lines: u64,
     /// Whether the source is binary and not compressed, so that its file can be mapped instead.
@@ -81,20 +83,21 @@ impl<'a> Stream<'a> {
         self.dropped_lines += newlines(&self.buffer[..self.start]);
         self.dropped_bytes += self.start as u64;
         self.buffer.drain(..self.start);
-        (self.start, self.line_start) = (0, 0);
+        self.start = 0;
+        self.line_start = 0;
         if self.buffer.len() >= MAX_ITEM {
             return Err(self.malformed_at(
                 0,
                 format!("a line or event is longer than the limit of {} MiB", MAX_ITEM >> 20),
             ));
         }
-        // Doubling keeps the work of parsing a long item again and again linear.
-        let wanted = self.buffer.len().max(PIECE).min(MAX_ITEM - self.buffer.len());
+        // An incomplete item is parsed again after each refill. Doubling keeps that work linear.
+        let wanted = self.buffer.len().max(PIECE_SIZE).min(MAX_ITEM - self.buffer.len());
         self.buffer.reserve(wanted);
         Ok(self.source.by_ref().take(wanted as u64).read_to_end(&mut self.buffer)? > 0)
     }
 
-    /// The next line, without the blanks around it.
+    /// The next line, without the white space around it.
     pub fn next_line(&mut self) -> Result<Option<&[u8]>, Problem> {
         let length = loop {
             match memchr::memchr2(b'\n', b'\r', self.unread()) {
@@ -127,13 +130,14 @@ impl<'a> Stream<'a> {
         self.dropped_lines + newlines(&self.buffer[..at]) + 1
     }
 
-    /// Reads the rest into memory, and shows `progress` all that has come after each piece.
+    /// Reads the rest into memory, and after each piece calls `progress` with all the bytes so far.
     pub fn into_bytes(
         self,
         mut progress: impl FnMut(&[u8]) -> Result<(), Problem>,
     ) -> Result<Vec<u8>, Problem> {
-        let (mut source, mut bytes) = (self.into_reader(), Vec::new());
-        while source.by_ref().take(PIECE as u64).read_to_end(&mut bytes)? > 0 {
+        let mut source = self.into_reader();
+        let mut bytes = Vec::new();
+        while source.by_ref().take(PIECE_SIZE as u64).read_to_end(&mut bytes)? > 0 {
             if bytes.len() as u64 > MAX_IN_MEMORY {
                 let limit = MAX_IN_MEMORY >> 30;
                 let cause = format!("it is over {limit} GiB; save it as a plain file first");
@@ -154,7 +158,7 @@ fn newlines(bytes: &[u8]) -> u64 {
     memchr::memchr_iter(b'\n', bytes).count() as u64
 }
 
-/// Says that errors are gzip's.
+/// A gzip decoder whose error messages mention gzip.
 struct Gzip<R>(MultiGzDecoder<R>);
 
 impl<R: Read> Read for Gzip<R> {

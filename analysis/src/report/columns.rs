@@ -86,18 +86,22 @@ pub(super) fn attempts(profile: &Profile, misses: EventId) -> Option<EventId> {
 impl Column {
     pub const LATENCIES: [Column; 4] = [Column::P50, Column::P90, Column::P99, Column::Max];
 
-    /// The columns that a name stands for: `self` is one for each of `events`, and `self:Ir` just one.
+    /// The columns that a name stands for: `self` is one for each of `events`, and `self:Ir` just
+    /// one.
     pub fn parse(
         name: &str,
         profile: &Profile,
         events: &[EventId],
     ) -> Result<Vec<Column>, ReportError> {
-        let (measure, event) =
-            name.split_once(':').map_or((name, None), |(measure, event)| (measure, Some(event)));
+        let (measure, event) = match name.split_once(':') {
+            Some((measure, event)) => (measure, Some(event)),
+            None => (name, None),
+        };
         if let Some(measure) = Measure::ALL.into_iter().find(|known| known.name() == measure) {
-            let events = event.map_or(Ok(events.to_vec()), |event| {
-                profile.event_named(event).map(|event| vec![event])
-            })?;
+            let events = match event {
+                Some(event) => vec![profile.event_named(event)?],
+                None => events.to_vec(),
+            };
             return Ok(events.into_iter().map(|event| Column::Cost(measure, event)).collect());
         }
         let others = [Column::Untimed, Column::Note, Column::Event, Column::Depth];
@@ -139,11 +143,12 @@ impl Report<'_> {
     pub(super) fn heading(&self, column: Column) -> String {
         let Column::Cost(measure, event) = column else { return column.name().to_owned() };
         let name = &self.profile()[event].name;
-        // Programs find the first event's name in the `event` column. People need it in the heading.
+        // Programs find the first event's name in the `event` column. People need it in the
+        // heading.
         let is_implied = match (self.options.format.is_readable(), measure) {
             (false, _) => event == self.events[0],
             (true, Measure::SelfCost | Measure::MissRate) => {
-                self.events == [event] && name == crate::Event::TIME
+                self.events == [event] && name == crate::CostEvent::TIME
             }
             (true, _) => self.events == [event],
         };
@@ -167,16 +172,21 @@ impl Report<'_> {
             Column::Field(Field::Line) if row.key.line == 0 => Cell::Empty,
             Column::Field(Field::Line) => Cell::Ordinal(row.key.line.into()),
             Column::Cost(measure, event) => {
-                let (at, unit) = (event.index(), profile[event].unit());
-                match (measure, row.totals.get(at)) {
-                    (Measure::SelfCost, _) => Cell::Cost(row.self_costs[at], unit),
-                    (Measure::SelfPercent, _) => percent(row.self_costs[at], self.wholes[at]),
+                let index = event.index();
+                let unit = profile[event].unit();
+                match (measure, row.totals.get(index)) {
+                    (Measure::SelfCost, _) => Cell::Cost(row.self_costs[index], unit),
+                    (Measure::SelfPercent, _) => {
+                        percent(row.self_costs[index], self.event_totals[index])
+                    }
                     (Measure::MissRate, _) => attempts(profile, event)
                         .map_or(Cell::Empty, |attempts| {
-                            percent(row.self_costs[at], row.self_costs[attempts.index()])
+                            percent(row.self_costs[index], row.self_costs[attempts.index()])
                         }),
                     (Measure::Total, Some(&total)) => Cell::Cost(total, unit),
-                    (Measure::TotalPercent, Some(&total)) => percent(total, self.wholes[at]),
+                    (Measure::TotalPercent, Some(&total)) => {
+                        percent(total, self.event_totals[index])
+                    }
                     (_, None) => Cell::Empty,
                 }
             }

@@ -15,12 +15,13 @@ pub fn histogram(profile: &Profile, function: &str, format: Format) -> Result<Ta
         .latencies
         .iter()
         .filter(|((_, frame), _)| is_function(&profile[profile[*frame].function], function));
-    let (mut counts, mut untimed) = ([0u64; u64::BITS as usize + 1], 0u64);
+    let mut counts = [0u64; u64::BITS as usize + 1];
+    let mut untimed = 0u64;
     for (_, latencies) in chosen {
-        latencies
-            .durations
-            .iter()
-            .for_each(|duration| counts[(u64::BITS - duration.0.leading_zeros()) as usize] += 1);
+        for duration in &latencies.durations {
+            let bucket = u64::BITS - duration.0.leading_zeros();
+            counts[bucket as usize] += 1;
+        }
         untimed = untimed.saturating_add(latencies.untimed);
     }
     let (Some(first), Some(last)) =
@@ -34,7 +35,8 @@ pub fn histogram(profile: &Profile, function: &str, format: Format) -> Result<Ta
             ReportError::NoTimeline
         });
     };
-    let (calls, tallest) = (counts.iter().sum::<u64>(), counts.into_iter().fold(1, u64::max));
+    let calls: u64 = counts.iter().sum();
+    let tallest = counts.into_iter().fold(1, u64::max);
     let bound = |bucket: usize| {
         Cell::Cost(
             Nanos(u64::try_from((1u128 << bucket) / 2).unwrap_or(u64::MAX)).into(),

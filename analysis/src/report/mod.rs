@@ -8,7 +8,7 @@ use crate::filter::{Field, Selection};
 use crate::profile::{EventId, NoSuchEvent};
 use crate::text::Ink;
 use crate::text::table::{self, Cell, Format, Table};
-use crate::{CallTree, Cost, Event, Profile};
+use crate::{CallTree, Cost, CostEvent, Profile};
 use columns::{BRANCH_MISSES, CACHE_MISSES, Column, Measure, attempts};
 pub use histogram::histogram;
 pub use rows::{Grouping, Key, Row};
@@ -19,7 +19,7 @@ pub struct Options {
     pub format: Format,
     pub by: Vec<Field>,
     pub columns: Vec<String>,
-    /// Names, or `all`.
+    /// The names of the events to show, or `all`.
     pub events: Vec<String>,
     pub branches: bool,
     pub caches: bool,
@@ -27,8 +27,9 @@ pub struct Options {
     pub reverse: bool,
     pub top: Option<usize>,
     pub total_only: bool,
-    /// Levels of callees under each row.
+    /// The number of levels of callees to show under each row.
     pub depth: usize,
+    /// How many callers up a cost counts towards totals. `None` means all of them.
     pub propagate: Option<usize>,
 }
 
@@ -54,7 +55,7 @@ pub struct Report<'a> {
     /// The events shown. The first is the one that `self` and `total` mean.
     events: Vec<EventId>,
     /// The whole profile's cost, by event.
-    wholes: Vec<Cost>,
+    event_totals: Vec<Cost>,
     pub table: Table,
     /// The number of rows beyond `Options::top`.
     pub hidden_rows: usize,
@@ -71,7 +72,7 @@ impl<'a> Report<'a> {
             grouping: Grouping { tree, selection, by: &[], propagate: options.propagate },
             options,
             events: chosen_events(profile, options)?,
-            wholes: profile.events().map(|event| profile.total(event)).collect(),
+            event_totals: profile.events().map(|event| profile.total(event)).collect(),
             table: Table::default(),
             hidden_rows: 0,
         };
@@ -91,34 +92,39 @@ impl<'a> Report<'a> {
         }));
         let grouping = Grouping { by: &by, ..report.grouping };
         let mut rows = grouping.rows();
-        let columns = report.complete(columns, &by, &rows);
+        let columns = report.all_columns(columns, &by, &rows);
         report.table = Table::new(columns.iter().map(|&column| report.heading(column)));
         report.table.total = Some(report.total_cells(&rows, &columns));
         report.table.facts.push(("event", report.cell(&Row::default(), 0, Column::Event)));
         if options.total_only {
-            let total = report.table.total.take_if(|_| options.format == Format::Csv);
-            report.table.rows.extend(total.map(|cells| table::Row { cells, ink: None }));
+            // CSV has no total line, so there the total becomes the only row.
+            if options.format == Format::Csv
+                && let Some(total) = report.table.total.take()
+            {
+                report.table.push(total);
+            }
             return Ok(report);
         }
 
         report.sort(&mut rows, sort.unwrap_or(by_self), by[0]);
-        report.hidden_rows =
-            rows.drain(options.top.unwrap_or(usize::MAX).min(rows.len())..).count();
+        if let Some(top) = options.top {
+            report.hidden_rows = rows.len().saturating_sub(top);
+            rows.truncate(top);
+        }
         let by_total = Column::Cost(Measure::Total, report.events[0]);
-        // Each row comes with the tree's lines to its left.
+        // Each row comes with the flags from which `push` draws the tree's lines to its left.
         let mut pending: Vec<(Row, Vec<bool>)> =
             rows.into_iter().rev().map(|row| (row, Vec::new())).collect();
-        while let Some((row, lasts)) = pending.pop() {
-            report.push(&row, &lasts, &columns);
-            if lasts.len() < options.depth {
+        while let Some((row, is_last_sibling)) = pending.pop() {
+            report.push(&row, &is_last_sibling, &columns);
+            if is_last_sibling.len() < options.depth {
                 let mut callees = grouping.callees(&row);
                 report.sort(&mut callees, sort.unwrap_or(by_total), by[0]);
-                let numbered = callees.into_iter().rev().enumerate();
-                pending.extend(
-                    numbered.map(|(from_end, callee)| {
-                        (callee, [&lasts[..], &[from_end == 0]].concat())
-                    }),
-                );
+                for (from_end, callee) in callees.into_iter().rev().enumerate() {
+                    let mut flags = is_last_sibling.clone();
+                    flags.push(from_end == 0);
+                    pending.push((callee, flags));
+                }
             }
         }
         Ok(report)
@@ -129,7 +135,7 @@ impl<'a> Report<'a> {
     }
 
     /// The events that the input has and the table does not show.
-    pub fn hidden_events(&self) -> impl Iterator<Item = &Event> {
+    pub fn hidden_events(&self) -> impl Iterator<Item = &CostEvent> {
         self.profile()
             .events()
             .filter(|event| !self.events.contains(event))
@@ -137,29 +143,34 @@ impl<'a> Report<'a> {
     }
 
     /// Chooses the columns if the user did not, and adds those that say what each row is.
-    fn complete(&self, chosen: Vec<Column>, by: &[Field], rows: &[Row]) -> Vec<Column> {
+    fn all_columns(&self, chosen: Vec<Column>, by: &[Field], rows: &[Row]) -> Vec<Column> {
         let is_readable = self.options.format.is_readable();
         let fields = by.iter().flat_map(|&field| {
             if field == Field::Line { vec![Field::File, field] } else { vec![field] }
         });
         let mut fields: Vec<Column> = fields.map(Column::Field).collect();
-        fields.extend((self.options.depth > 0 && !is_readable).then_some(Column::Depth));
+        if self.options.depth > 0 && !is_readable {
+            fields.push(Column::Depth);
+        }
         let all = match (chosen.is_empty(), is_readable) {
             (true, true) => [self.default_measures(by, rows), fields].concat(),
             (true, false) => [fields, self.default_measures(by, rows)].concat(),
             (false, _) => [chosen, fields].concat(),
         };
-        all.iter()
-            .enumerate()
-            .filter(|&(at, column)| !all[..at].contains(column))
-            .map(|(_, &column)| column)
-            .collect()
+        let mut unique = Vec::new();
+        for column in all {
+            if !unique.contains(&column) {
+                unique.push(column);
+            }
+        }
+        unique
     }
 
     fn default_measures(&self, by: &[Field], rows: &[Row]) -> Vec<Column> {
         use Measure::*;
-        let (profile, is_readable) = (self.profile(), self.options.format.is_readable());
-        let counts_calls = profile[self.events[0]].name == Event::CALLS;
+        let profile = self.profile();
+        let is_readable = self.options.format.is_readable();
+        let counts_calls = profile[self.events[0]].name == CostEvent::CALLS;
         let mut columns = Vec::new();
         for &event in &self.events {
             let measures: &[Measure] = match (is_readable, self.events.len()) {
@@ -172,17 +183,25 @@ impl<'a> Report<'a> {
             columns.extend(measures.iter().map(|&measure| Column::Cost(measure, event)));
         }
         let is_timeline =
-            !profile.latencies.is_empty() || profile[self.events[0]].name == Event::TIME;
+            !profile.latencies.is_empty() || profile[self.events[0]].name == CostEvent::TIME;
         let is_by_function = by.contains(&Field::Function);
         let has_own_calls =
             profile.has_calls() && !by.contains(&Field::Line) && !(is_readable && counts_calls);
-        columns.extend((is_timeline || has_own_calls).then_some(Column::Calls));
+        if is_timeline || has_own_calls {
+            columns.push(Column::Calls);
+        }
         if is_timeline && (is_by_function || !is_readable) {
             columns.extend(Column::LATENCIES);
-            columns.extend(rows.iter().any(|row| row.untimed > Some(0)).then_some(Column::Untimed));
+            if rows.iter().any(|row| row.untimed > Some(0)) {
+                columns.push(Column::Untimed);
+            }
         }
-        columns.extend((is_by_function && !profile.culled.is_empty()).then_some(Column::Note));
-        columns.extend((self.options.format == Format::Csv).then_some(Column::Event));
+        if is_by_function && !profile.culled.is_empty() {
+            columns.push(Column::Note);
+        }
+        if self.options.format == Format::Csv {
+            columns.push(Column::Event);
+        }
         columns
     }
 
@@ -190,31 +209,34 @@ impl<'a> Report<'a> {
         let order = [column, Column::Cost(Measure::Total, self.events[0]), Column::Field(field)];
         let mut ranked: Vec<([Cell; 3], Row)> =
             rows.drain(..).map(|row| (order.map(|by| self.cell(&row, 0, by)), row)).collect();
-        ranked.sort_by(|(a, _), (b, _)| {
-            // Line numbers read upwards, as names do.
+        ranked.sort_by(|(left, _), (right, _)| {
+            // Other numbers are sorted from the largest, but line numbers from the smallest.
             let is_reversed = self.options.reverse != (column == Column::Field(Field::Line));
-            let is_comparable = a[0] != Cell::Empty && b[0] != Cell::Empty;
-            let first =
-                if is_reversed && is_comparable { b[0].rank(&a[0]) } else { a[0].rank(&b[0]) };
-            first.then_with(|| a[1].rank(&b[1])).then_with(|| a[2].rank(&b[2]))
+            let is_comparable = left[0] != Cell::Empty && right[0] != Cell::Empty;
+            let first = if is_reversed && is_comparable {
+                right[0].rank(&left[0])
+            } else {
+                left[0].rank(&right[0])
+            };
+            first.then_with(|| left[1].rank(&right[1])).then_with(|| left[2].rank(&right[2]))
         });
         rows.extend(ranked.into_iter().map(|(_, row)| row));
     }
 
-    /// `lasts` says, for each level down to the row, whether that level's row is the last of its siblings.
-    fn push(&mut self, row: &Row, lasts: &[bool], columns: &[Column]) {
+    /// Adds a row to the table. `is_last_sibling` has a flag for each level down to the row.
+    fn push(&mut self, row: &Row, is_last_sibling: &[bool], columns: &[Column]) {
         let mut cells: Vec<Cell> =
-            columns.iter().map(|&column| self.cell(row, lasts.len(), column)).collect();
-        if let Some((&is_last, outer)) =
-            lasts.split_last().filter(|_| self.options.format.is_readable())
+            columns.iter().map(|&column| self.cell(row, is_last_sibling.len(), column)).collect();
+        if self.options.format.is_readable()
+            && let Some((&is_last, outer)) = is_last_sibling.split_last()
             && let Some(label) = label_column(columns)
         {
             let lines: String =
                 outer.iter().map(|&is_last| if is_last { "   " } else { "│  " }).collect();
-            let twig = if is_last { "└─" } else { "├─" };
-            cells[label] = Cell::Name(format!("{lines}{twig} {}", cells[label].readable()));
+            let connector = if is_last { "└─" } else { "├─" };
+            cells[label] = Cell::Name(format!("{lines}{connector} {}", cells[label].readable()));
         }
-        let ink = (self.options.depth > 0 && lasts.is_empty()).then_some(Ink::Bold);
+        let ink = (self.options.depth > 0 && is_last_sibling.is_empty()).then_some(Ink::Bold);
         self.table.rows.push(table::Row { cells, ink });
     }
 
@@ -249,7 +271,9 @@ fn chosen_events(profile: &Profile, options: &Options) -> Result<Vec<EventId>, R
     for name in &options.events {
         match profile.event_named(name) {
             Err(_) if name == "all" => events.extend(profile.events()),
-            event => events.extend([event?]),
+            event => {
+                events.insert(event?);
+            }
         }
     }
     for (wanted, kind, pairs) in

@@ -18,9 +18,9 @@ pub struct Key {
 #[derive(Clone, Debug, Default)]
 pub struct Row {
     pub key: Key,
-    /// By event.
+    /// The self cost for each event.
     pub self_costs: Vec<Cost>,
-    /// By event. A stack counts once, however often the key is in it.
+    /// The total for each event. A stack counts once, however often the key is in it.
     pub totals: Vec<Cost>,
     pub calls: u64,
     pub untimed: Option<u64>,
@@ -33,7 +33,7 @@ pub struct Grouping<'a> {
     pub tree: &'a CallTree,
     pub selection: &'a Selection,
     pub by: &'a [Field],
-    /// How many callers up a cost counts towards totals. `None` for all.
+    /// How many callers up a cost counts towards totals. `None` means all of them.
     pub propagate: Option<usize>,
 }
 
@@ -43,13 +43,17 @@ impl Grouping<'_> {
     }
 
     fn key(&self, thread: ThreadId, frame: FrameId) -> Key {
-        let (at, mut key) = (self.profile()[frame], Key::default());
+        let frame = self.profile()[frame];
+        let mut key = Key::default();
         for field in self.by {
             match field {
-                Field::Function => key.function = at.function,
-                Field::File => key.file = at.file,
-                Field::Line => (key.file, key.line) = (at.file, at.line),
-                Field::Module => key.module = at.module,
+                Field::Function => key.function = frame.function,
+                Field::File => key.file = frame.file,
+                Field::Line => {
+                    key.file = frame.file;
+                    key.line = frame.line;
+                }
+                Field::Module => key.module = frame.module,
                 Field::Thread => key.thread = thread,
             }
         }
@@ -80,7 +84,9 @@ impl Grouping<'_> {
                 let Some(key) = key else { return };
                 let row = rows.entry(key).or_insert_with(|| self.empty_row(key));
                 self.add_self(row, node);
-                row.nodes.extend(outer.is_none().then_some(node));
+                if outer.is_none() {
+                    row.nodes.push(node);
+                }
                 if outer.is_none() || self.propagate.is_some() {
                     self.add_total(row, node, true);
                 }
@@ -98,14 +104,13 @@ impl Grouping<'_> {
         let mut rows: IndexMap<Key, Row> = IndexMap::default();
         let mut pending: Vec<NodeId> =
             row.nodes.iter().flat_map(|&node| self.tree.children(node)).copied().collect();
-        // Calls within one file, module or thread do not leave it.
-        let stays = |key| {
+        // When rows are files, modules or threads, a call within the same one is not a callee.
+        let is_internal = |key| {
             key == row.key && !self.by.contains(&Field::Function) && !self.by.contains(&Field::Line)
         };
         while let Some(node) = pending.pop() {
-            let at = self.profile()[node];
-            let key = self.key(at.thread, at.frame);
-            if stays(key) {
+            let key = self.key(self.profile()[node].thread, self.profile()[node].frame);
+            if is_internal(key) {
                 pending.extend(self.tree.children(node));
                 continue;
             }
@@ -119,28 +124,35 @@ impl Grouping<'_> {
 
     fn add_self(&self, row: &mut Row, node: NodeId) {
         let profile = self.profile();
-        profile
-            .events()
-            .for_each(|event| row.self_costs[event.index()] += profile.self_cost(node, event));
+        for event in profile.events() {
+            row.self_costs[event.index()] += profile.self_cost(node, event);
+        }
         row.calls = row.calls.saturating_add(profile.calls(node));
     }
 
-    /// With a limit on propagation, `inner_add_their_own` leaves out the nodes of the same key further down.
-    fn add_total(&self, row: &mut Row, node: NodeId, inner_add_their_own: bool) {
+    /// Adds the cost of `node` and its callees. With a limit on propagation, `skip_same_key` leaves
+    /// out the callees that have the row's own key, because they are added separately.
+    fn add_total(&self, row: &mut Row, node: NodeId, skip_same_key: bool) {
         let events = self.profile().events();
         let Some(levels) = self.propagate else {
-            return events
-                .for_each(|event| row.totals[event.index()] += self.tree.total(node, event));
+            for event in events {
+                row.totals[event.index()] += self.tree.total(node, event);
+            }
+            return;
         };
         let mut pending = vec![(node, levels)];
         while let Some((node, levels)) = pending.pop() {
-            events.clone().for_each(|event| {
-                row.totals[event.index()] += self.profile().self_cost(node, event)
-            });
-            let children = self.tree.children(node).iter().filter(|_| levels > 0);
-            let children = children
-                .filter(|&&child| !inner_add_their_own || self.node_key(child) != Some(row.key));
-            pending.extend(children.map(|&child| (child, levels - 1)));
+            for event in events.clone() {
+                row.totals[event.index()] += self.profile().self_cost(node, event);
+            }
+            if levels == 0 {
+                continue;
+            }
+            for &child in self.tree.children(node) {
+                if !skip_same_key || self.node_key(child) != Some(row.key) {
+                    pending.push((child, levels - 1));
+                }
+            }
         }
     }
 
@@ -149,10 +161,9 @@ impl Grouping<'_> {
             && (self.profile().is_report || !self.by.contains(&Field::Line));
         for (&(thread, frame, event), &correction) in &self.profile().total_corrections {
             let row = self.selected_key(thread, frame).and_then(|key| rows.get_mut(&key));
-            // A report that was not by function states the totals of whatever it was by.
-            if let Some(row) =
-                row.filter(|_| by_function || self.profile()[frame].function == Name::UNKNOWN)
-            {
+            // A saved report with no functions states the totals of its files, modules or threads.
+            let applies = by_function || self.profile()[frame].function == Name::UNKNOWN;
+            if applies && let Some(row) = row {
                 row.totals[event.index()] += correction;
             }
         }
@@ -161,15 +172,17 @@ impl Grouping<'_> {
     fn add_latencies(&self, rows: &mut IndexMap<Key, Row>) {
         let mut by_key: IndexMap<Key, Vec<&Latencies>> = IndexMap::default();
         for (&(thread, frame), latencies) in &self.profile().latencies {
-            self.selected_key(thread, frame)
-                .into_iter()
-                .for_each(|key| by_key.entry(key).or_default().push(latencies));
+            if let Some(key) = self.selected_key(thread, frame) {
+                by_key.entry(key).or_default().push(latencies);
+            }
         }
         let mut durations = Vec::new();
         for (key, parts) in by_key {
             let Some(row) = rows.get_mut(&key) else { continue };
             durations.clear();
-            parts.iter().for_each(|part| durations.extend_from_slice(&part.durations));
+            for part in &parts {
+                durations.extend_from_slice(&part.durations);
+            }
             let measured = Percentiles::of(&mut durations);
             let mut sources = parts
                 .iter()

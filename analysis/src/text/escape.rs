@@ -5,14 +5,14 @@ use std::borrow::Cow;
 pub use funtrace_decoder::output::printable as terminal;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-/// For running text and table cells.
+/// Escapes Markdown, for running text and for table cells.
 pub fn markdown(text: &str) -> String {
     let mut escaped = String::new();
-    for c in terminal(text).chars() {
-        if "\\`*_[]<>|&~#$@!".contains(c) {
+    for character in terminal(text).chars() {
+        if "\\`*_[]<>|&~#$@!".contains(character) {
             escaped.push('\\');
         }
-        escaped.push(c);
+        escaped.push(character);
     }
     escaped
 }
@@ -20,7 +20,8 @@ pub fn markdown(text: &str) -> String {
 /// A code span for running text. In a table cell, use [`markdown_code_cell`].
 pub fn markdown_code(text: &str) -> String {
     let text = terminal(text);
-    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0) + 1);
+    let fence =
+        "`".repeat(text.split(|character| character != '`').map(str::len).max().unwrap_or(0) + 1);
     let padding = if text.is_empty() || text.starts_with(['`', ' ']) || text.ends_with('`') {
         " "
     } else {
@@ -33,10 +34,12 @@ pub fn markdown_code_cell(text: &str) -> String {
     markdown_code(text).replace('|', "\\|")
 }
 
-/// For the text and the attributes of SVG.
+/// Escapes XML, for the text and the attributes of SVG.
 pub fn xml(text: &str) -> String {
     let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
-    entities.iter().fold(terminal(text).into_owned(), |text, (c, entity)| text.replace(*c, entity))
+    entities.iter().fold(terminal(text).into_owned(), |text, (character, entity)| {
+        text.replace(*character, entity)
+    })
 }
 
 /// A JSON string, with its quotes.
@@ -65,9 +68,9 @@ pub fn width(text: &str) -> usize {
 
 /// The longest run of `chars` that fits in `cells`.
 fn fitting(chars: impl Iterator<Item = char>, cells: usize) -> impl Iterator<Item = char> {
-    chars.scan(cells, |left, c| {
-        *left = left.checked_sub(c.width().unwrap_or(0))?;
-        Some(c)
+    chars.scan(cells, |left, character| {
+        *left = left.checked_sub(character.width().unwrap_or(0))?;
+        Some(character)
     })
 }
 

@@ -2,9 +2,9 @@
 
 pub const GUTTER: &str = "  ";
 /// Columns of numbers are hidden before text shrinks below this.
-const NARROWEST_TEXT: usize = 12;
-/// The same for the heading over numbers, which may hold an event's long name.
-const NARROWEST_HEADING: usize = 24;
+const MIN_TEXT_WIDTH: usize = 12;
+/// The same limit for the heading over numbers, which may hold an event's long name.
+const MIN_HEADING_WIDTH: usize = 24;
 
 /// The widths of what a column holds.
 pub struct Column {
@@ -18,7 +18,7 @@ impl Column {
     fn capped(&self, cap: usize) -> usize {
         match self.has_text {
             true => self.heading.max(self.cells).min(cap),
-            false => self.heading.min(cap.max(NARROWEST_HEADING)).max(self.cells),
+            false => self.heading.min(cap.max(MIN_HEADING_WIDTH)).max(self.cells),
         }
     }
 }
@@ -32,17 +32,18 @@ pub fn widths(columns: &[Column], limit: Option<usize>) -> Vec<usize> {
         columns.iter().zip(shown).map(width).collect()
     };
     let mut shown = vec![true; columns.len()];
-    let whole = capped(&shown, usize::MAX);
-    let Some(limit) = limit else { return whole };
+    let full_widths = capped(&shown, usize::MAX);
+    let Some(limit) = limit else { return full_widths };
     let fits = |widths: &Vec<usize>| {
         let taken = widths.iter().filter(|&&width| width > 0).map(|width| width + GUTTER.len());
         taken.sum::<usize>() <= limit.saturating_add(GUTTER.len())
     };
-    let mut numbers: Vec<usize> = (0..columns.len()).filter(|&at| !columns[at].has_text).collect();
-    numbers.sort_by_key(|&at| columns[at].cells == 0);
+    let mut numbers: Vec<usize> =
+        (0..columns.len()).filter(|&index| !columns[index].has_text).collect();
+    numbers.sort_by_key(|&index| columns[index].cells == 0);
     for &column in numbers.iter().skip(1).rev() {
-        shown[column] = fits(&capped(&shown, NARROWEST_TEXT));
+        shown[column] = fits(&capped(&shown, MIN_TEXT_WIDTH));
     }
-    let widest = whole.into_iter().max().unwrap_or(0).min(limit);
+    let widest = full_widths.into_iter().max().unwrap_or(0).min(limit);
     (1..=widest).rev().map(|cap| capped(&shown, cap)).find(fits).unwrap_or(capped(&shown, 1))
 }

@@ -5,6 +5,9 @@ mod fit;
 pub mod table;
 pub mod units;
 
+/// The width in pixels of one character in our SVG files, which use a 12-pixel monospace font.
+pub(crate) const SVG_CHARACTER_WIDTH: f64 = 7.3;
+
 /// What the terminal allows. The default suits a file: any width, and no colour.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Style {
@@ -12,6 +15,7 @@ pub struct Style {
     pub color: bool,
 }
 
+/// A colour or a weight for text in a terminal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ink {
     Bold,
@@ -23,7 +27,10 @@ pub enum Ink {
 
 impl Style {
     pub fn paint(self, ink: Option<Ink>, text: &str) -> String {
-        let code = match ink.filter(|_| self.color) {
+        if !self.color {
+            return text.to_owned();
+        }
+        let code = match ink {
             None => return text.to_owned(),
             Some(Ink::Bold) => 1,
             Some(Ink::Dim) => 2,

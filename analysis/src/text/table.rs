@@ -1,4 +1,4 @@
-//! One table, four formats.
+//! A table that can be written as aligned text, CSV, JSON or Markdown.
 
 use std::cmp::Ordering;
 use std::io::{self, Write};
@@ -26,7 +26,7 @@ impl Format {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cell {
     Empty,
-    /// Words of our own.
+    /// Text that funtrace itself wrote.
     Text(String),
     /// Text from the user's program, which Markdown shows as code.
     Name(String),
@@ -79,10 +79,10 @@ impl Cell {
         }
     }
 
-    /// Numbers from the largest, then text from A, then empty cells.
+    /// Orders numbers first, from the largest, then text alphabetically, then empty cells.
     pub fn rank(&self, other: &Cell) -> Ordering {
         match (self, other) {
-            (Cell::Percent(a), Cell::Percent(b)) => b.total_cmp(a),
+            (Cell::Percent(percent), Cell::Percent(other)) => other.total_cmp(percent),
             _ => (other.number().cmp(&self.number())).then_with(|| {
                 (self.text().is_none(), self.text()).cmp(&(other.text().is_none(), other.text()))
             }),
@@ -131,7 +131,7 @@ pub struct Row {
 pub struct Table {
     pub headings: Vec<String>,
     pub rows: Vec<Row>,
-    /// Left out of CSV, where it would be summed with the rows.
+    /// CSV leaves the total out, because it would be summed with the rows.
     pub total: Option<Vec<Cell>>,
     /// More members for the JSON object, beside `total` and `rows`.
     pub facts: Vec<(&'static str, Cell)>,
@@ -202,8 +202,13 @@ impl Table {
             writeln!(out, "{}", line.trim_end())
         };
         write_row(&headings, Some(Ink::Bold))?;
-        self.rows.iter().try_for_each(|row| write_row(&row.cells, row.ink))?;
-        self.total.iter().try_for_each(|cells| write_row(cells, Some(Ink::Bold)))
+        for row in &self.rows {
+            write_row(&row.cells, row.ink)?;
+        }
+        if let Some(total) = &self.total {
+            write_row(total, Some(Ink::Bold))?;
+        }
+        Ok(())
     }
 
     fn write_markdown(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -211,13 +216,16 @@ impl Table {
         write_row(self.headings.iter().map(|heading| escape::markdown(heading)).collect())?;
         let alignment = |column| if self.is_text(column) { "---" } else { "---:" }.to_owned();
         write_row((0..self.headings.len()).map(alignment).collect())?;
-        self.rows
-            .iter()
-            .try_for_each(|row| write_row(row.cells.iter().map(Cell::markdown).collect()))?;
+        for row in &self.rows {
+            write_row(row.cells.iter().map(Cell::markdown).collect())?;
+        }
         let bold = |cell: &Cell| {
             if *cell == Cell::Empty { String::new() } else { format!("**{}**", cell.markdown()) }
         };
-        self.total.iter().try_for_each(|cells| write_row(cells.iter().map(bold).collect()))
+        if let Some(total) = &self.total {
+            write_row(total.iter().map(bold).collect())?;
+        }
+        Ok(())
     }
 
     fn write_csv(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -226,9 +234,9 @@ impl Table {
         writer.write_record(
             self.headings.iter().map(|heading| escape::spreadsheet(heading).into_owned()),
         )?;
-        self.rows
-            .iter()
-            .try_for_each(|row| writer.write_record(row.cells.iter().map(Cell::csv)))?;
+        for row in &self.rows {
+            writer.write_record(row.cells.iter().map(Cell::csv))?;
+        }
         writer.flush()?;
         out.write_all(writer.get_ref())
     }
@@ -243,9 +251,9 @@ impl Table {
             )
         };
         writeln!(out, "{{")?;
-        self.facts
-            .iter()
-            .try_for_each(|(name, cell)| writeln!(out, "  {},", member(name, cell)))?;
+        for (name, cell) in &self.facts {
+            writeln!(out, "  {},", member(name, cell))?;
+        }
         if let Some(total) = &self.total {
             writeln!(out, "  \"total\": {},", object(total, |cell| cell.number().is_some()))?;
         }

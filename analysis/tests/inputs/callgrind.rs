@@ -30,7 +30,7 @@ pub fn totals_in_tree(text: &str, event: &str) -> BTreeMap<String, u64> {
 }
 
 #[test]
-fn callgrind_costs_are_exact_and_its_tree_is_shared_out() {
+fn callgrind_costs_are_exact_and_divided_among_callers() {
     let expected = ["400,400,4,shared", "30,130,1,left", "10,450,0,main", "10,310,2,right"];
     assert_eq!(rows(load(CALLGRIND), columns("self total calls")), expected);
     let by_line = Options { by: vec![Field::Line], top: Some(2), ..columns("self") };
@@ -93,7 +93,7 @@ fn a_call_that_costs_nothing_stays_under_its_caller() {
 }
 
 #[test]
-fn each_event_is_shared_out_by_its_own_costs() {
+fn each_event_is_divided_among_callers_by_its_own_costs() {
     let text = "events: Ir D1mr\nfn=a\ncfn=copy\ncalls=1 1\n1 90 1\nfn=b\ncfn=copy\ncalls=1 1\n1 10 49\n\
                 fn=copy\n1 100 50\n";
     let of_callers = |event| ["a", "b"].map(|name| totals_in_tree(text, event)[name]);

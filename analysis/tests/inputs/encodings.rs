@@ -14,20 +14,21 @@ fn each_text_format_gives_one_answer_however_it_is_stored() {
         (CSV, CSV.replace(',', "\t").replace("a\t b", "a, b")),
     ];
     for (text, tabbed) in tabbed {
-        let (expected, marked) = (csv(load(text)), format!("\u{feff}{text}"));
+        let expected = csv(load(text));
+        let with_bom = format!("\u{feff}{text}");
         assert!(expected.lines().count() > 2);
         let (head, tail) = text.as_bytes().split_at(text.len() / 2);
         let variants = [
             ("CRLF", text.replace('\n', "\r\n").into()),
-            ("a BOM", marked.clone().into()),
-            ("UTF-16LE", utf16(&marked, u16::to_le_bytes)),
-            ("UTF-16BE", utf16(&marked, u16::to_be_bytes)),
+            ("a BOM", with_bom.clone().into()),
+            ("UTF-16LE", utf16(&with_bom, u16::to_le_bytes)),
+            ("UTF-16BE", utf16(&with_bom, u16::to_be_bytes)),
             ("tabs", tabbed.into()),
             ("blank lines", format!("\n \n{}", text.replace('\n', "\n\n \t\n")).into()),
             ("no last newline", text.trim_end().into()),
             ("gzip", gzip(text.as_bytes())),
             ("gzip members", [gzip(head), gzip(b""), gzip(tail)].concat()),
-            ("gzipped UTF-16", gzip(&utf16(&marked, u16::to_le_bytes))),
+            ("gzipped UTF-16", gzip(&utf16(&with_bom, u16::to_le_bytes))),
         ];
         for (variant, bytes) in variants {
             assert_eq!(try_load(bytes).map(csv).as_ref(), Ok(&expected), "{variant}");
@@ -77,8 +78,10 @@ fn items_may_straddle_the_pieces_that_are_read() {
 
 #[test]
 fn a_cut_gzip_is_an_error() {
-    let packed = gzip(COLLAPSED.as_bytes());
+    let compressed = gzip(COLLAPSED.as_bytes());
     assert!(
-        try_load(&packed[..packed.len() - 9]).unwrap_err().starts_with("in: cannot unpack gzip")
+        try_load(&compressed[..compressed.len() - 9])
+            .unwrap_err()
+            .starts_with("in: cannot unpack gzip")
     );
 }

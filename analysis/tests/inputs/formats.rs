@@ -37,14 +37,15 @@ fn chrome_times_are_exact_at_any_magnitude() {
 }
 
 #[test]
-fn chrome_flaws_are_warned_of() {
+fn each_defect_in_a_chrome_trace_gets_a_warning() {
     let profile = load(
         r#"[{"ph":"E","ts":0},{"ph":"X","ts":1,"dur":4,"name":"a"},{"ph":"X","ts":3,"dur":4,"name":"b"},
             {"ph":"B","ts":8,"name":"open"},{"ph":"i","ts":9},{"ph":"X","ts":2,"name":"c"},{"ph":"X","ts"#,
     );
     let warnings = profile.warnings.join("\n");
-    for flaw in ["cut short; the events before", "1 E event", "1 B event", "no `dur`", "overlap"] {
-        assert!(warnings.contains(flaw), "{flaw} in {warnings}");
+    for defect in ["cut short; the events before", "1 E event", "1 B event", "no `dur`", "overlap"]
+    {
+        assert!(warnings.contains(defect), "{defect} in {warnings}");
     }
     assert_eq!(
         rows(profile, columns("self p50 untimed")),

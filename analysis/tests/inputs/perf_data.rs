@@ -66,6 +66,12 @@ fn samples_see_the_mappings_of_their_own_time_and_process() {
 }
 
 #[test]
+fn a_mapping_of_no_bytes_changes_nothing() {
+    let profile = load(recording(&[mmap(1, 0x1400, 0, "[c]"), sample(0, 1, 2, 5, &[0x1500])]));
+    assert_eq!(rows(profile, columns("self")), ["5,[a]"]);
+}
+
+#[test]
 fn a_cut_recording_keeps_its_whole_samples() {
     let whole = recording(&[sample(0, 1, 1, 5, &[0x1000]), sample(0, 1, 2, 7, &[0x1000])]);
     let profile = load(&whole[..whole.len() - 3]);
@@ -75,7 +81,7 @@ fn a_cut_recording_keeps_its_whole_samples() {
 
 /// `records` as `perf record -z` writes them: one zstd frame that never ends, spread over records
 /// of the older kind or of the padded one.
-pub fn packed(records: &[Vec<u8>], is_padded: bool) -> Vec<Vec<u8>> {
+pub fn compressed(records: &[Vec<u8>], is_padded: bool) -> Vec<Vec<u8>> {
     let verbatim_block = |bytes: &[u8]| [&(bytes.len() << 3).to_le_bytes()[..3], bytes].concat();
     let blocks: Vec<Vec<u8>> = records.concat().chunks(50).map(verbatim_block).collect();
     let frame = [FRAME_HEADER, &blocks.concat()].concat();
@@ -97,7 +103,7 @@ fn compressed_records_are_read_up_to_a_cut() {
         sample(0, 1, 5, 2, &[0x1500]),
     ];
     for is_padded in [false, true] {
-        let pieces = packed(&records, is_padded);
+        let pieces = compressed(&records, is_padded);
         assert_eq!(rows(load(recording(&pieces)), columns("self")), ["2,[a]", "1,[c]"]);
         let cut = load(recording(&pieces[..pieces.len() - 1]));
         assert!(cut.warnings[0].contains("compressed records are damaged or cut short"));

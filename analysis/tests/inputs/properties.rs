@@ -11,7 +11,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
 use crate::callgrind::{from_stacks, totals_in_tree};
-use crate::perf_data::{packed, recording, sample};
+use crate::perf_data::{compressed, recording, sample};
 use crate::*;
 
 /// Function numbers from the outermost, and a cost.
@@ -27,7 +27,10 @@ fn name(function: u8) -> &'static str {
 
 fn collapsed(stacks: &Stacks) -> String {
     let line = |(stack, cost): &(Vec<u8>, u64)| {
-        format!("{} {cost}\n", stack.iter().map(|&f| name(f)).collect::<Vec<_>>().join(";"))
+        format!(
+            "{} {cost}\n",
+            stack.iter().map(|&function| name(function)).collect::<Vec<_>>().join(";")
+        )
     };
     stacks.iter().map(line).collect()
 }
@@ -36,7 +39,8 @@ fn collapsed(stacks: &Stacks) -> String {
 fn chrome(stacks: &Stacks) -> String {
     let events = stacks.iter().enumerate().rev().flat_map(|(at, (stack, cost))| {
         let (leaf, callers) = stack.split_last().unwrap();
-        let begin = move |&f: &u8| format!(r#"{{"ph":"B","ts":{at},"name":"{}"}},"#, name(f));
+        let begin =
+            move |&function: &u8| format!(r#"{{"ph":"B","ts":{at},"name":"{}"}},"#, name(function));
         let leaf = format!(r#"{{"ph":"X","ts":{at},"dur":{cost}e-3,"name":"{}"}},"#, name(*leaf));
         callers
             .iter()
@@ -48,13 +52,17 @@ fn chrome(stacks: &Stacks) -> String {
 }
 
 fn callgrind(stacks: &Stacks) -> String {
-    let named = |stack: &[u8]| stack.iter().map(|&f| name(f).to_owned()).collect();
+    let named = |stack: &[u8]| stack.iter().map(|&function| name(function).to_owned()).collect();
     from_stacks(stacks.iter().map(|(stack, cost)| (named(stack), *cost)))
 }
 
 fn perf_samples(stacks: &Stacks) -> Vec<Vec<u8>> {
     let addresses = |stack: &[u8]| {
-        stack.iter().rev().map(|&f| 0x1100 + 0x1000 * u64::from(f)).collect::<Vec<_>>()
+        stack
+            .iter()
+            .rev()
+            .map(|&function| 0x1100 + 0x1000 * u64::from(function))
+            .collect::<Vec<_>>()
     };
     stacks.iter().map(|(stack, cost)| sample(0, 1, 1, *cost, &addresses(stack))).collect()
 }
@@ -66,7 +74,7 @@ fn formats(stacks: &Stacks) -> [Vec<u8>; 6] {
         collapsed(stacks).into(),
         chrome(stacks).into(),
         recording(&samples),
-        recording(&packed(&samples, true)),
+        recording(&compressed(&samples, true)),
         run_line(&profile).unwrap().into(),
         csv(profile).into(),
     ]
@@ -76,13 +84,15 @@ fn expected(stacks: &Stacks, with_totals: bool) -> Vec<String> {
     let mut costs: BTreeMap<u8, (u64, u64)> = BTreeMap::new();
     for (stack, cost) in stacks {
         costs.entry(stack[stack.len() - 1]).or_default().0 += cost;
-        (0..2).filter(|f| stack.contains(f)).for_each(|f| costs.entry(f).or_default().1 += cost);
+        for function in (0..2).filter(|function| stack.contains(function)) {
+            costs.entry(function).or_default().1 += cost;
+        }
     }
-    let row = |(f, (own, total))| {
+    let row = |(function, (own, total))| {
         if with_totals {
-            format!("{},{own},{total}", name(f))
+            format!("{},{own},{total}", name(function))
         } else {
-            format!("{},{own}", name(f))
+            format!("{},{own}", name(function))
         }
     };
     costs.into_iter().map(row).collect()
@@ -153,7 +163,9 @@ proptest! {
     #[test]
     fn a_damaged_input_is_refused_by_name_or_shown_in_every_way(edits in damage()) {
         static SEEDS: LazyLock<Vec<Vec<u8>>> = LazyLock::new(seeds);
-        SEEDS.iter().for_each(|seed| check_input(&damaged(seed.clone(), &edits)));
+        for seed in SEEDS.iter() {
+            check_input(&damaged(seed.clone(), &edits));
+        }
     }
 
     #[test]

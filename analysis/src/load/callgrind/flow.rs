@@ -1,8 +1,9 @@
 //! One event's cost as a flow from callers to callees, with its cycles taken out.
 //!
-//! What flows into a function is what it spends itself plus what flows on. Recursion adds cost that
-//! goes round and round. Taking the same amount off every call of a cycle leaves that balance, and
-//! what each caller outside the cycle spent, as they were.
+//! The cost of the calls to a function equals its self cost plus the cost of the calls that it
+//! makes. Recursion counts the same cost again at every level. Subtracting the cheapest call of a
+//! cycle from all its calls breaks the cycle, keeps that equation true, and does not change the
+//! cost of any call from outside the cycle.
 
 use std::cmp::Reverse;
 
@@ -19,7 +20,7 @@ pub struct Call {
 }
 
 pub struct Flow {
-    /// By caller, the costliest first.
+    /// The calls that each function makes, the costliest first.
     pub calls: Vec<Vec<Call>>,
     /// Every function, each after all its callers.
     pub order: Vec<usize>,
@@ -27,8 +28,8 @@ pub struct Flow {
 
 #[derive(Clone, Copy)]
 enum Visit {
-    Due,
-    /// At this depth.
+    NotVisited,
+    /// The function is on the current search path, at this depth.
     OnPath(usize),
     Done,
 }
@@ -62,38 +63,41 @@ impl Flow {
 
     /// Searches depth first, and leaves `order` with callees before their callers.
     fn cancel_cycles(&mut self) {
-        let mut visits = vec![Visit::Due; self.calls.len()];
-        // By function, the call that the search follows next.
-        let mut next = vec![0; self.calls.len()];
+        let mut visits = vec![Visit::NotVisited; self.calls.len()];
+        // For each function, the call that the search follows next.
+        let mut next_call = vec![0; self.calls.len()];
         let mut path = Vec::new();
         for start in 0..self.calls.len() {
-            if let Visit::Due = visits[start] {
+            if let Visit::NotVisited = visits[start] {
                 visits[start] = Visit::OnPath(0);
                 path.push(start);
             }
             while let Some(&function) = path.last() {
-                let Some(call) = self.calls[function].get(next[function]) else {
+                let Some(call) = self.calls[function].get(next_call[function]) else {
                     visits[function] = Visit::Done;
                     self.order.extend(path.pop());
                     continue;
                 };
                 match visits[call.callee] {
-                    _ if call.is_cancelled => next[function] += 1,
-                    Visit::Done => next[function] += 1,
-                    Visit::Due => {
+                    _ if call.is_cancelled => next_call[function] += 1,
+                    Visit::Done => next_call[function] += 1,
+                    Visit::NotVisited => {
                         visits[call.callee] = Visit::OnPath(path.len());
                         path.push(call.callee);
                     }
                     Visit::OnPath(depth) => {
-                        let call_from = |at: usize| &self.calls[path[at]][next[path[at]]];
+                        let call_from = |at: usize| &self.calls[path[at]][next_call[path[at]]];
                         let cycle = (depth..path.len()).rev();
                         let broken_at = cycle.min_by_key(|&at| call_from(at).cost).unwrap_or(depth);
-                        let (least, caller) = (call_from(broken_at).cost, path[broken_at]);
-                        self.calls[caller][next[caller]].is_cancelled = true;
+                        let cheapest = call_from(broken_at).cost;
+                        let caller = path[broken_at];
+                        self.calls[caller][next_call[caller]].is_cancelled = true;
                         for &member in &path[depth..] {
-                            self.calls[member][next[member]].cost -= least;
+                            self.calls[member][next_call[member]].cost -= cheapest;
                         }
-                        path.drain(broken_at + 1..).for_each(|member| visits[member] = Visit::Due);
+                        for member in path.drain(broken_at + 1..) {
+                            visits[member] = Visit::NotVisited;
+                        }
                     }
                 }
             }

@@ -1,5 +1,8 @@
 //! One thread's call graph: who called whom from where, and what each line and call cost.
 
+use petgraph::algo::kosaraju_scc;
+use petgraph::graph::{DiGraph, NodeIndex};
+
 use crate::Cost;
 use crate::profile::{EventId, FrameId, IndexMap, Name};
 
@@ -9,7 +12,7 @@ pub struct Site {
     pub frame: FrameId,
 }
 
-/// By event. It stops at the last that a cost line gave.
+/// A cost for each event. Events past the end of the list cost nothing.
 pub type Costs = Vec<Cost>;
 
 pub fn cost(costs: &Costs, event: EventId) -> Cost {
@@ -19,7 +22,7 @@ pub fn cost(costs: &Costs, event: EventId) -> Cost {
 #[derive(Default)]
 pub struct Function {
     pub lines: IndexMap<FrameId, Costs>,
-    /// By call site and callee: the number of calls, and their costs.
+    /// The number of calls and their costs, for each call site and index of a callee.
     pub calls: IndexMap<(FrameId, usize), (u64, Costs)>,
 }
 
@@ -28,8 +31,9 @@ impl Function {
         self.lines.values().map(|costs| cost(costs, event)).sum()
     }
 
-    fn cost_with(&self, event: EventId, counts: impl Fn(usize) -> bool) -> Cost {
-        let calls = self.calls.iter().filter(|((_, callee), _)| counts(*callee));
+    /// The self cost, plus the cost of the calls to the callees that `includes` accepts.
+    fn cost_with_callees(&self, event: EventId, includes: impl Fn(usize) -> bool) -> Cost {
+        let calls = self.calls.iter().filter(|((_, callee), _)| includes(*callee));
         self.self_cost(event) + calls.map(|(_, (_, costs))| cost(costs, event)).sum()
     }
 
@@ -74,45 +78,34 @@ impl Graph {
     pub fn totals(&self, event: EventId, cycles: &[usize]) -> Vec<Cost> {
         let mut cycle_totals = vec![Cost::ZERO; cycles.len()];
         for (function, &cycle) in self.functions.values().zip(cycles) {
-            cycle_totals[cycle] += function.cost_with(event, |callee| cycles[callee] != cycle);
+            cycle_totals[cycle] +=
+                function.cost_with_callees(event, |callee| cycles[callee] != cycle);
         }
         // Calls within a cycle are counted at every level, but no member costs more than the cycle.
         let total = |(index, function): (usize, &Function)| {
-            function.cost_with(event, |callee| callee != index).min(cycle_totals[cycles[index]])
+            function
+                .cost_with_callees(event, |callee| callee != index)
+                .min(cycle_totals[cycles[index]])
         };
         self.functions.values().enumerate().map(total).collect()
     }
 
-    /// Numbers the strongly connected components, by Kosaraju's method.
+    /// A number for each function. Functions that can call each other, directly or not, share one.
     pub fn cycles(&self) -> Vec<usize> {
-        let mut callers = vec![Vec::new(); self.functions.len()];
-        for (caller, function) in self.functions.values().enumerate() {
-            function.callees().for_each(|callee| callers[callee].push(caller));
-        }
-        let mut cycles = vec![None; callers.len()];
-        for leader in self.postorder().into_iter().rev() {
-            let mut pending = vec![leader];
-            while let Some(function) = pending.pop() {
-                if cycles[function].is_none() {
-                    cycles[function] = Some(leader);
-                    pending.append(&mut callers[function]);
-                }
+        let mut calls = DiGraph::<(), ()>::new();
+        let nodes: Vec<NodeIndex> = self.functions.keys().map(|_| calls.add_node(())).collect();
+        for (function, &caller) in self.functions.values().zip(&nodes) {
+            for callee in function.callees() {
+                calls.add_edge(caller, nodes[callee], ());
             }
         }
-        cycles.into_iter().flatten().collect()
-    }
-
-    fn postorder(&self) -> Vec<usize> {
-        let (mut seen, mut order) = (vec![false; self.functions.len()], Vec::new());
-        let mut pending: Vec<(usize, bool)> = (0..seen.len()).map(|start| (start, false)).collect();
-        while let Some((function, is_finished)) = pending.pop() {
-            if is_finished {
-                order.push(function);
-            } else if !std::mem::replace(&mut seen[function], true) {
-                pending.push((function, true));
-                pending.extend(self.functions[function].callees().map(|callee| (callee, false)));
+        let mut cycles = vec![0; nodes.len()];
+        // petgraph's Tarjan search recurses, so a long chain of calls would overflow the stack.
+        for (cycle, members) in kosaraju_scc(&calls).into_iter().enumerate() {
+            for member in members {
+                cycles[member.index()] = cycle;
             }
         }
-        order
+        cycles
     }
 }

@@ -11,7 +11,7 @@ use funtrace_decoder::trace::Nanos;
 use rustc_hash::FxHashMap;
 
 use super::monitor::REPORT_EVERY;
-use super::{MAX_EVENTS, Problem, Stream, quoted};
+use super::{Problem, Stream, check_event_count, quoted};
 use crate::profile::{EventId, Frame, IndexMap, Name, slot};
 use crate::{Cost, Profile};
 use graph::{Graph, Site};
@@ -37,7 +37,8 @@ pub fn recognises(head: &[u8]) -> bool {
             && lines.any(|line| line.starts_with(b"events:")))
 }
 
-/// Under `--separate-threads`, valgrind leaves an empty `NAME` beside `NAME-01`, `NAME-02` and so on.
+/// Under `--separate-threads`, valgrind leaves an empty `NAME` beside `NAME-01`, `NAME-02` and so
+/// on.
 pub fn is_placeholder(path: &Path, inputs: &[PathBuf]) -> bool {
     let mut first_thread = path.as_os_str().to_owned();
     first_thread.push("-01");
@@ -46,9 +47,9 @@ pub fn is_placeholder(path: &Path, inputs: &[PathBuf]) -> bool {
 }
 
 pub fn read(mut stream: Stream, skip_stacks: bool) -> Result<Profile, Problem> {
-    let (mut parser, monitor) =
-        (Parser { positions: 1, line_position: Some(0), ..Parser::default() }, stream.monitor());
-    monitor.count("line");
+    let mut parser = Parser { positions: 1, line_position: Some(0), ..Parser::default() };
+    let monitor = stream.monitor();
+    monitor.set_sample_noun("line");
     let mut lines = 0u64;
     while let Some(line) = stream.next_line()? {
         parser.line(line).map_err(|cause| stream.malformed_line(cause))?;
@@ -72,9 +73,9 @@ pub fn read(mut stream: Stream, skip_stacks: bool) -> Result<Profile, Problem> {
     Ok(to_profile(&parser.graphs, parser.profile, skip_stacks))
 }
 
-/// Each kind of name has its own numbers for compression.
+/// The format abbreviates a repeated name to a number. Each kind of name is numbered separately.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Kind {
+enum NameKind {
     Module,
     File,
     Function,
@@ -84,17 +85,17 @@ enum Kind {
 struct Parser {
     /// Holds the names and the events until the graphs become its trees.
     profile: Profile,
-    /// By thread, which a part has only under `--separate-threads`.
+    /// The graph of each thread. Only `--separate-threads` makes valgrind name the thread.
     graphs: IndexMap<Option<u64>, Graph>,
     thread: Option<u64>,
-    numbered: FxHashMap<(Kind, u64), Name>,
+    names_by_number: FxHashMap<(NameKind, u64), Name>,
     /// The event of each cost in this part.
     columns: Vec<EventId>,
     /// How many positions start a cost line, and which of them is the source line.
     positions: usize,
     line_position: Option<usize>,
     /// Where the next cost belongs.
-    at: Frame,
+    current: Frame,
 
     callee: Name,
     /// The count of a `calls=` line whose cost line comes next.
@@ -127,11 +128,7 @@ impl Parser {
                 self.columns.clear();
                 for name in words(value) {
                     self.columns.push(self.profile.add_event(&String::from_utf8_lossy(name)));
-                    if self.columns.len().max(self.profile.events().len()) > MAX_EVENTS {
-                        return Err(format!(
-                            "there are more events than the limit of {MAX_EVENTS}"
-                        ));
-                    }
+                    check_event_count(self.columns.len().max(self.profile.events().len()))?;
                 }
             }
             b"positions" => {
@@ -148,17 +145,23 @@ impl Parser {
 
     fn specification(&mut self, key: &[u8], value: &[u8]) -> Result<(), String> {
         match key {
-            b"ob" => self.at.module = self.name(Kind::Module, value)?,
-            b"fl" | b"fi" | b"fe" => self.at.file = self.name(Kind::File, value)?,
+            b"ob" => self.current.module = self.name(NameKind::Module, value)?,
+            b"fl" | b"fi" | b"fe" => self.current.file = self.name(NameKind::File, value)?,
             b"fn" => {
-                self.at.function = self.name(Kind::Function, value)?;
-                self.at.function_file = self.at.file;
+                self.current.function = self.name(NameKind::Function, value)?;
+                self.current.function_file = self.current.file;
             }
-            b"cfn" => self.callee = self.name(Kind::Function, value)?,
+            b"cfn" => self.callee = self.name(NameKind::Function, value)?,
             // These may define a number that later lines use.
-            b"cob" => drop(self.name(Kind::Module, value)?),
-            b"cfi" | b"cfl" | b"jfi" => drop(self.name(Kind::File, value)?),
-            b"jfn" | b"frfn" => drop(self.name(Kind::Function, value)?),
+            b"cob" => {
+                self.name(NameKind::Module, value)?;
+            }
+            b"cfi" | b"cfl" | b"jfi" => {
+                self.name(NameKind::File, value)?;
+            }
+            b"jfn" | b"frfn" => {
+                self.name(NameKind::Function, value)?;
+            }
             b"calls" => self.calls = Some(number(words(value).next().unwrap_or_default())?),
             _ => {}
         }
@@ -166,25 +169,27 @@ impl Parser {
     }
 
     /// Reads `name`, `(7) name` or `(7)`.
-    fn name(&mut self, kind: Kind, text: &[u8]) -> Result<Name, String> {
+    fn name(&mut self, kind: NameKind, text: &[u8]) -> Result<Name, String> {
         let compressed = text.strip_prefix(b"(").and_then(|rest| {
             let (digits, name) = rest.split_at(rest.iter().position(|&byte| byte == b')')?);
             Some((number(digits).ok()?, name[1..].trim_ascii()))
         });
         let mut intern = |name: &[u8]| match name {
-            b"???" if kind != Kind::Function => Name::UNKNOWN,
+            b"???" if kind != NameKind::Function => Name::UNKNOWN,
             _ => self.profile.names.intern_bytes(name),
         };
         match compressed {
             None => Ok(intern(text)),
-            Some((id, b"")) => match self.numbered.get(&(kind, id)) {
+            Some((id, b"")) => match self.names_by_number.get(&(kind, id)) {
                 Some(&name) => Ok(name),
                 // pprof writes an unknown file or module as a number with an empty name.
-                None if kind != Kind::Function => Ok(Name::UNKNOWN),
+                None if kind != NameKind::Function => Ok(Name::UNKNOWN),
                 None => Err(format!("function ({id}) is used before it is named")),
             },
             Some((id, name)) => {
-                Ok(*self.numbered.entry((kind, id)).insert_entry(intern(name)).get())
+                let name = intern(name);
+                self.names_by_number.insert((kind, id), name);
+                Ok(name)
             }
         }
     }
@@ -195,7 +200,7 @@ impl Parser {
         }
         let mut words = words(line);
         for (position, word) in words.by_ref().take(self.positions).enumerate() {
-            let previous = u64::from(self.at.line);
+            let previous = u64::from(self.current.line);
             let value = match word {
                 b"*" => previous,
                 [b'+', step @ ..] => previous.saturating_add(number(step)?),
@@ -203,10 +208,11 @@ impl Parser {
                 _ => number(word)?,
             };
             if Some(position) == self.line_position {
-                self.at.line = value.try_into().unwrap_or(0);
+                self.current.line = value.try_into().unwrap_or(0);
             }
         }
-        let site = Site { function: self.at.function, frame: self.profile.add_frame(self.at) };
+        let site =
+            Site { function: self.current.function, frame: self.profile.add_frame(self.current) };
         let graph = self.graphs.entry(self.thread).or_default();
         let costs = match self.calls.take() {
             Some(calls) => graph.call_costs(site, self.callee, calls),
@@ -217,7 +223,10 @@ impl Parser {
             // Xdebug's memory costs are negative when memory is freed.
             *slot(costs, event.index()) += match word {
                 b"." => Cost::ZERO,
-                _ => Cost::parse(word).map_or_else(|| number(word).map(Cost::from), Ok)?,
+                _ => match Cost::parse(word) {
+                    Some(cost) => cost,
+                    None => number(word)?.into(),
+                },
             };
         }
         Ok(())

@@ -8,19 +8,21 @@ use funtrace_decoder::trace::{
 use rayon::prelude::*;
 
 use super::json::Value;
-use super::slices::{Flaws, Slices};
+use super::slices::{Defects, Slices};
 use crate::cost::parse_decimal;
 use crate::load::{Counter, Instant, Marks, quoted};
 use crate::profile::{FIRST_MADE_UP_ID, IndexMap, Name, Names, split_location};
 
-/// Until the earliest time is known, times are kept relative to the first one, which is stored as this.
+/// Times may be negative or huge, and the earliest is not known until the end. Until then the first
+/// time in the file is stored as this value, and the others relative to it.
 const FIRST_TIME: i128 = 1 << 63;
 
 /// After a thread was pre-empted, uftrace writes an E event of this name with no B event.
 const UFTRACE_SCHEDULE: &str = "linux:schedule";
 
+/// The members of one element of `traceEvents` that we use, not yet parsed.
 #[derive(Default)]
-pub struct Event<'a> {
+pub struct ChromeEvent<'a> {
     phase: Value<'a>,
     name: Value<'a>,
     pid: Value<'a>,
@@ -30,7 +32,7 @@ pub struct Event<'a> {
     args: Value<'a>,
 }
 
-impl<'a> Event<'a> {
+impl<'a> ChromeEvent<'a> {
     #[inline]
     pub fn set(&mut self, key: &[u8], value: Value<'a>) {
         match key {
@@ -47,16 +49,15 @@ impl<'a> Event<'a> {
 
     /// What `funtrace decode` says about a call that was not seen whole.
     fn notes(&self) -> Notes {
-        let note =
-            self.args.text.starts_with(br#"{"note":"#).then(|| self.args.member("note")).flatten();
-        note.map(Value::to_text).map_or(Notes::empty(), |note| {
-            Notes::all()
-                .iter()
-                .filter(|known| {
-                    known.words().any(|words| note.split(", ").any(|said| said == words))
-                })
-                .collect()
-        })
+        // `decode` writes the note first, which saves scanning the arguments of every other event.
+        if !self.args.text.starts_with(br#"{"note":"#) {
+            return Notes::empty();
+        }
+        let Some(note) = self.args.member("note").map(Value::to_text) else {
+            return Notes::empty();
+        };
+        let is_mentioned = |words| note.split(", ").any(|part| part == words);
+        Notes::all().iter().filter(|known| known.words().any(is_mentioned)).collect()
     }
 
     /// The start and the end, in nanoseconds.
@@ -80,7 +81,7 @@ impl<'a> Event<'a> {
         };
         match parse(3)? {
             (start, end, true) => Ok((start, end)),
-            // Rounding the start and the duration apart could push a slice out of its parent.
+            // Rounding the start and the duration separately could push a slice out of its parent.
             _ => {
                 let nanos = |femtos: i128| (femtos + 500_000).div_euclid(1_000_000);
                 parse(9).map(|(start, end, _)| (nanos(start), nanos(end)))
@@ -89,6 +90,7 @@ impl<'a> Event<'a> {
     }
 }
 
+/// What has been read for one pair of pid and tid.
 #[derive(Clone, Default)]
 struct Track {
     name: Option<String>,
@@ -97,40 +99,43 @@ struct Track {
     slices: Slices,
 }
 
+/// Collects events, and turns them into a [`Trace`] at the end.
 #[derive(Clone, Default)]
-pub struct Events {
+pub struct TraceBuilder {
+    /// The number of events so far.
     pub count: u64,
     pub keep_marks: bool,
     /// Whether `funtrace decode` wrote the file.
-    pub is_ours: bool,
+    pub is_from_funtrace: bool,
     pub marks: Marks,
     pub warnings: Vec<String>,
     /// A slice's `FunctionId` is its name's number.
     functions: Names,
     /// Process and thread ids that are not numbers.
-    odd_ids: Names,
-    /// By pid and tid. A missing id counts as 0.
+    text_ids: Names,
+    /// The key is the pid and the tid. A missing id counts as 0.
     tracks: IndexMap<(u64, u64), Track>,
     process_names: IndexMap<u64, String>,
     first_time: Option<i128>,
     times: Option<RangeInclusive<Nanos>>,
-    flaws: Flaws,
+    defects: Defects,
 }
 
-impl Events {
-    pub fn new(keep_marks: bool) -> Events {
-        Events { keep_marks, ..Events::default() }
+impl TraceBuilder {
+    pub fn new(keep_marks: bool) -> TraceBuilder {
+        TraceBuilder { keep_marks, ..TraceBuilder::default() }
     }
 
     pub fn span(&self) -> Nanos {
         self.times.as_ref().map_or(Nanos(0), |times| *times.end() - *times.start())
     }
 
-    pub fn add(&mut self, event: &Event) -> Result<(), String> {
+    pub fn add(&mut self, event: &ChromeEvent) -> Result<(), String> {
         match event.phase.text {
             b"X" | b"B" | b"E" => self.add_slice(event)?,
             b"M" => self.add_metadata(event),
-            // Marks are read even when they are not kept, as the last time ends the slices left open.
+            // Marks are read even when they are not kept, as the last time ends the slices left
+            // open.
             b"i" | b"I" | b"C" => self.add_mark(event).unwrap_or_default(),
             b"" if self.count == 0 && !event.name.is_missing() && event.ts.is_missing() => {
                 return Err(
@@ -143,12 +148,12 @@ impl Events {
         Ok(())
     }
 
-    fn add_slice(&mut self, event: &Event) -> Result<(), String> {
+    fn add_slice(&mut self, event: &ChromeEvent) -> Result<(), String> {
         let is_complete = event.phase.text == b"X";
         if event.ts.is_missing()
             || (is_complete && (event.dur.is_missing() || event.dur.text.starts_with(b"-")))
         {
-            self.flaws.timeless += 1;
+            self.defects.missing_times += 1;
             return Ok(());
         }
         let (start, end) = self.times(event)?;
@@ -167,7 +172,7 @@ impl Events {
         Ok(())
     }
 
-    fn add_metadata(&mut self, event: &Event) {
+    fn add_metadata(&mut self, event: &ChromeEvent) {
         let Some(name) = event.args.member("name").map(Value::to_text) else { return };
         match event.name.text {
             b"thread_name" => {
@@ -182,7 +187,7 @@ impl Events {
         }
     }
 
-    fn add_mark(&mut self, event: &Event) -> Result<(), String> {
+    fn add_mark(&mut self, event: &ChromeEvent) -> Result<(), String> {
         let (time, _) = self.times(event)?;
         if !self.keep_marks {
             return Ok(());
@@ -209,7 +214,7 @@ impl Events {
         Ok(())
     }
 
-    fn times(&mut self, event: &Event) -> Result<(Nanos, Nanos), String> {
+    fn times(&mut self, event: &ChromeEvent) -> Result<(Nanos, Nanos), String> {
         let (start, end) = event.times()?;
         let first = *self.first_time.get_or_insert(start);
         let stored = |time: i128| u64::try_from(time - first + FIRST_TIME).map(Nanos);
@@ -229,11 +234,11 @@ impl Events {
         };
         let number = id.text.iter().try_fold(0, digit).filter(|&number| number < FIRST_MADE_UP_ID);
         number.unwrap_or_else(|| {
-            FIRST_MADE_UP_ID + u64::from(self.odd_ids.intern_bytes(&id.unescaped()).0)
+            FIRST_MADE_UP_ID + u64::from(self.text_ids.intern_bytes(&id.unescaped()).0)
         })
     }
 
-    fn track(&mut self, event: &Event) -> usize {
+    fn track(&mut self, event: &ChromeEvent) -> usize {
         let ids = (self.id(event.pid), self.id(event.tid));
         let entry = self.tracks.entry(ids);
         let index = entry.index();
@@ -249,45 +254,53 @@ impl Events {
             .iter()
             .all(|time| u64::try_from(i128::from(time.0) + offset).is_ok());
         let origin = if own_times_fit { 0 } else { i128::from(earliest.0) + offset };
-        let place = |time: Nanos| Nanos((i128::from(time.0) + offset - origin) as u64);
+        let final_time = |time: Nanos| Nanos((i128::from(time.0) + offset - origin) as u64);
 
-        let odd_name = |id: u64| {
+        let id_text = |id: u64| {
             id.checked_sub(FIRST_MADE_UP_ID)
-                .map_or("", |odd| &self.odd_ids[Name(odd as u32)])
+                .map_or("", |index| &self.text_ids[Name(index as u32)])
                 .to_owned()
         };
         let thread = |(&(pid, tid), track): (&(u64, u64), &Track)| {
             // uftrace names a thread in an event that has its tid as the pid.
-            let stand_in =
-                self.tracks.get(&(tid, 0)).filter(|it| !it.has_tid && it.slices.is_empty());
-            let name = track.name.clone().or_else(|| stand_in?.name.clone());
-            let name = name.unwrap_or_else(|| odd_name(tid));
+            let naming_track = self
+                .tracks
+                .get(&(tid, 0))
+                .filter(|other| !other.has_tid && other.slices.is_empty());
+            let name = track.name.clone().or_else(|| naming_track?.name.clone());
+            let name = name.unwrap_or_else(|| id_text(tid));
             let tid = if track.has_tid || pid >= FIRST_MADE_UP_ID { tid } else { pid };
             Thread { pid, tid, name, ..Thread::default() }
         };
         let threads: Vec<Thread> = self.tracks.iter().map(thread).collect();
         let tracks: Vec<_> = threads.into_iter().zip(self.tracks.into_values()).collect();
         let finish_track = |(index, (thread, track)): (usize, (Thread, Track))| {
-            let (calls, batches, flaws) = track.slices.finish(index as u32, latest, place);
-            (Thread { calls, ..thread }, batches, flaws)
+            let (calls, batches, defects) = track.slices.finish(index as u32, latest, final_time);
+            (Thread { calls, ..thread }, batches, defects)
         };
         let finished: Vec<_> = tracks.into_par_iter().enumerate().map(finish_track).collect();
 
-        let (mut trace, mut marks) = (Trace::default(), self.marks);
-        for (thread, batches, flaws) in finished {
-            self.process_names.entry(thread.pid).or_insert_with(|| odd_name(thread.pid));
-            self.flaws.add(flaws);
+        let mut trace = Trace::default();
+        let mut marks = self.marks;
+        for (thread, batches, defects) in finished {
+            self.process_names.entry(thread.pid).or_insert_with(|| id_text(thread.pid));
+            self.defects.add(defects);
             marks.batches.extend(batches);
             trace.threads.push(thread);
         }
         trace.processes =
             self.process_names.into_iter().map(|(pid, name)| Process { pid, name }).collect();
-        trace.functions = self.functions.iter().map(|name| function(name, self.is_ours)).collect();
-        trace.warnings = self.warnings.into_iter().chain(self.flaws.warnings()).collect();
+        trace.functions =
+            self.functions.iter().map(|name| function(name, self.is_from_funtrace)).collect();
+        trace.warnings = self.warnings.into_iter().chain(self.defects.warnings()).collect();
 
         marks.time_origin = origin;
-        marks.instants.iter_mut().for_each(|instant| instant.time = place(instant.time));
-        marks.counters.iter_mut().for_each(|counter| counter.time = place(counter.time));
+        for instant in &mut marks.instants {
+            instant.time = final_time(instant.time);
+        }
+        for counter in &mut marks.counters {
+            counter.time = final_time(counter.time);
+        }
         marks.instants.sort_by_key(|instant| instant.time);
         marks.counters.sort_by_key(|counter| counter.time);
         marks.batches.sort_by_key(|batch| batch.start);
@@ -295,10 +308,11 @@ impl Events {
     }
 }
 
-/// Other tools' names are kept as written.
-fn function(label: &str, is_ours: bool) -> Function {
+/// `funtrace decode` puts the source location after the name, so it is taken off again. Other
+/// tools' names are kept as written.
+fn function(label: &str, is_from_funtrace: bool) -> Function {
     let parts = split_location(label);
-    let name = parts.filter(|_| is_ours).map_or(label, |(name, ..)| name).to_owned();
+    let name = parts.filter(|_| is_from_funtrace).map_or(label, |(name, ..)| name).to_owned();
     let source = parts
         .filter(|&(.., line)| line > 0)
         .map(|(_, file, line)| SourceLine { file: file.to_owned(), line });

@@ -1,7 +1,7 @@
 //! A JSON scanner that can stop at the end of a piece and start again.
 //!
-//! serde_json will not do here. Traces are cut short, and hold `NaN`, trailing commas and names that
-//! are not UTF-8.
+//! serde_json will not do here. Traces are cut short, and hold `NaN`, trailing commas and names
+//! that are not UTF-8.
 
 use std::borrow::Cow;
 
@@ -13,7 +13,7 @@ const MAX_NESTING: usize = 256;
 pub enum Stop {
     /// The piece ended. The caller reads more, and scans the same item again.
     NeedsMore,
-    Bad(String),
+    Malformed(String),
 }
 
 pub type Scan<T> = Result<T, Stop>;
@@ -34,22 +34,25 @@ impl<'a> Value<'a> {
         if !self.is_string || !self.text.contains(&b'\\') {
             return self.text.into();
         }
-        let (mut text, mut rest) = (Vec::new(), self.text);
+        let mut text = Vec::new();
+        let mut rest = self.text;
         while let Some((&byte, after)) = rest.split_first() {
             let mut units = Vec::new();
-            while let Some(unit) = escaped_unit(rest) {
+            while let Some(unit) = escaped_utf16_unit(rest) {
                 units.push(unit);
                 rest = &rest[br"\u0000".len()..];
             }
             match (byte, after) {
                 _ if !units.is_empty() => text.extend(String::from_utf16_lossy(&units).bytes()),
                 (b'\\', [code, after @ ..]) => {
-                    text.push(
-                        b"bfnrt"
-                            .iter()
-                            .position(|known| known == code)
-                            .map_or(*code, |at| b"\x08\x0c\n\r\t"[at]),
-                    );
+                    text.push(match code {
+                        b'b' => 0x08,
+                        b'f' => 0x0c,
+                        b'n' => b'\n',
+                        b'r' => b'\r',
+                        b't' => b'\t',
+                        other => *other,
+                    });
                     rest = after;
                 }
                 _ => {
@@ -80,13 +83,15 @@ impl<'a> Value<'a> {
     pub fn member(self, name: &str) -> Option<Value<'a>> {
         let mut found = None;
         self.for_each_member(|key, value| {
-            found = if key == name.as_bytes() { Some(value) } else { found }
+            if key == name.as_bytes() {
+                found = Some(value);
+            }
         });
         found
     }
 }
 
-fn escaped_unit(text: &[u8]) -> Option<u16> {
+fn escaped_utf16_unit(text: &[u8]) -> Option<u16> {
     u16::from_str_radix(str::from_utf8(text.strip_prefix(br"\u")?.get(..4)?).ok()?, 16).ok()
 }
 
@@ -101,7 +106,7 @@ impl<'a> Cursor<'a> {
         Cursor { bytes, at: 0, depth: 0 }
     }
 
-    /// The next byte that is not blank.
+    /// The next byte that is not white space.
     #[inline]
     pub fn peek(&mut self) -> Scan<u8> {
         loop {
@@ -112,8 +117,9 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    /// Passes over the next byte if it is `byte`, and returns whether it was.
     #[inline]
-    pub fn eat(&mut self, byte: u8) -> Scan<bool> {
+    pub fn skip_if(&mut self, byte: u8) -> Scan<bool> {
         let found = self.peek()? == byte;
         self.at += usize::from(found);
         Ok(found)
@@ -121,12 +127,16 @@ impl<'a> Cursor<'a> {
 
     #[inline]
     pub fn expect(&mut self, byte: u8) -> Scan<()> {
-        if self.eat(byte)? { Ok(()) } else { Err(self.expected(&format!("`{}`", byte as char))) }
+        if self.skip_if(byte)? {
+            Ok(())
+        } else {
+            Err(self.expected(&format!("`{}`", byte as char)))
+        }
     }
 
     #[cold]
     pub fn expected(&self, what: &str) -> Stop {
-        Stop::Bad(format!("expected {what}, found {}", quoted(&self.bytes[self.at..])))
+        Stop::Malformed(format!("expected {what}, found {}", quoted(&self.bytes[self.at..])))
     }
 
     /// A member's name and its colon.
@@ -148,9 +158,8 @@ impl<'a> Cursor<'a> {
         self.expect(b'"')?;
         let start = self.at;
         loop {
-            self.at += quote_or_backslash(self.bytes.get(self.at..).ok_or(Stop::NeedsMore)?)
-                .ok_or(Stop::NeedsMore)?
-                + 1;
+            let rest = self.bytes.get(self.at..).ok_or(Stop::NeedsMore)?;
+            self.at += quote_or_backslash(rest).ok_or(Stop::NeedsMore)? + 1;
             if self.bytes[self.at - 1] == b'"' {
                 return Ok(&self.bytes[start..self.at - 1]);
             }
@@ -179,13 +188,13 @@ impl<'a> Cursor<'a> {
     fn container(&mut self, open: u8) -> Scan<()> {
         self.depth += 1;
         if self.depth > MAX_NESTING {
-            return Err(too_deep());
+            return Err(Stop::Malformed(too_deep()));
         }
         if open == b'{' {
             self.members(&mut |_, _| {})?;
         } else {
             self.at += 1;
-            while !self.eat(b']')? {
+            while !self.skip_if(b']')? {
                 self.value()?;
                 self.separator(b']')?;
             }
@@ -197,7 +206,7 @@ impl<'a> Cursor<'a> {
     #[inline]
     pub fn members(&mut self, visit: &mut impl FnMut(&'a [u8], Value<'a>)) -> Scan<()> {
         self.expect(b'{')?;
-        while !self.eat(b'}')? {
+        while !self.skip_if(b'}')? {
             let key = self.key()?;
             visit(key, self.value()?);
             self.separator(b'}')?;
@@ -214,8 +223,8 @@ fn quote_or_backslash(bytes: &[u8]) -> Option<usize> {
     near.or_else(|| Some(SHORT + memchr::memchr2(b'"', b'\\', bytes.get(SHORT..)?)?))
 }
 
-fn too_deep() -> Stop {
-    Stop::Bad(format!("JSON is nested deeper than the limit of {MAX_NESTING}"))
+fn too_deep() -> String {
+    format!("JSON is nested deeper than the limit of {MAX_NESTING}")
 }
 
 /// Scans one item, reading more until it is whole. `None` if the input ends first.
@@ -233,16 +242,19 @@ pub fn scan<T>(
                 stream.consume(length);
                 return Ok(Some(value));
             }
-            Err(Stop::Bad(cause)) => return Err(stream.malformed_at(length, cause)),
+            Err(Stop::Malformed(cause)) => return Err(stream.malformed_at(length, cause)),
             Err(Stop::NeedsMore) if stream.refill()? => {}
             Err(Stop::NeedsMore) => return Ok(None),
         }
     }
 }
 
-/// Passes over a value of any size, and hands its text to `keep` in pieces. False if the input ends first.
+/// Passes over a value of any size, and hands its text to `keep` in pieces. Returns false if the
+/// input ends first.
 pub fn skip_value(stream: &mut Stream, mut keep: impl FnMut(&[u8])) -> Result<bool, Problem> {
-    let (mut depth, mut in_string, mut escaped) = (0, false, false);
+    let mut depth = 0;
+    let mut in_string = false;
+    let mut escaped = false;
     loop {
         let end = stream.unread().iter().position(|&byte| {
             match (in_string, byte) {
@@ -260,7 +272,7 @@ pub fn skip_value(stream: &mut Stream, mut keep: impl FnMut(&[u8])) -> Result<bo
         keep(&stream.unread()[..length]);
         stream.consume(length);
         if depth > MAX_NESTING {
-            scan(stream, |_| Err::<(), _>(too_deep()))?;
+            return Err(stream.malformed_at(0, too_deep()));
         }
         if end.is_some() || !stream.refill()? {
             return Ok(end.is_some());

@@ -7,7 +7,7 @@ mod slices;
 use super::monitor::REPORT_EVERY;
 use super::{Input, Problem, Stream};
 use crate::Profile;
-use events::{Event, Events};
+use events::{ChromeEvent, TraceBuilder};
 use json::{Stop, Value, scan, skip_value};
 
 /// Collapsed stacks may start with `[unknown]` or `{main}`, so the bracket alone does not tell.
@@ -20,68 +20,69 @@ pub fn recognises(head: &[u8]) -> bool {
 }
 
 pub fn read(mut stream: Stream, keep_marks: bool) -> Result<Input, Problem> {
-    let mut events = Events::new(keep_marks);
-    stream.monitor().count("event");
-    let is_whole = match scan(&mut stream, |json| json.eat(b'{'))? {
-        Some(true) => read_object(&mut stream, &mut events)?,
+    let mut builder = TraceBuilder::new(keep_marks);
+    stream.monitor().set_sample_noun("event");
+    let is_whole = match scan(&mut stream, |json| json.skip_if(b'{'))? {
+        Some(true) => read_object(&mut stream, &mut builder)?,
         // The format lets a writer leave the array open.
         _ => {
-            read_array(&mut stream, &mut events)?
+            read_array(&mut stream, &mut builder)?
                 || matches!(stream.unread().trim_ascii(), b"" | b",")
         }
     };
     if is_whole {
-        scan(&mut stream, |json| match json.eat(b',').and_then(|_| json.peek()) {
+        scan(&mut stream, |json| match json.skip_if(b',').and_then(|_| json.peek()) {
             Ok(_) => Err::<(), _>(json.expected("the end of the trace")),
             Err(stop) => Err(stop),
         })?;
     } else {
-        let cut = stream.malformed_at(usize::MAX / 2, "the file is cut short");
-        if events.count == 0 {
+        let cut = stream.malformed_at(stream.unread().len(), "the file is cut short");
+        if builder.count == 0 {
             return Err(cut);
         }
-        events.warnings.push(format!("{cut}; the events before that are used"));
+        builder.warnings.push(format!("{cut}; the events before that are used"));
     }
-    stream.monitor().set_samples(events.count, events.span());
-    let (trace, marks) = events.finish();
+    stream.monitor().set_samples(builder.count, builder.span());
+    let (trace, marks) = builder.finish();
     Ok(Input::Trace(trace.into(), marks.into()))
 }
 
 /// Returns whether the object was closed.
-fn read_object(stream: &mut Stream, events: &mut Events) -> Result<bool, Problem> {
+fn read_object(stream: &mut Stream, builder: &mut TraceBuilder) -> Result<bool, Problem> {
     let mut has_events = false;
     loop {
         let next = scan(stream, |json| {
-            json.eat(b',')?;
-            if json.eat(b'}')? { Ok(None) } else { Ok(Some(json.key()?.to_vec())) }
+            json.skip_if(b',')?;
+            if json.skip_if(b'}')? { Ok(None) } else { Ok(Some(json.key()?.to_vec())) }
         })?;
-        let is_whole = match next.as_ref().map(Option::as_deref) {
-            None => false,
-            Some(None) if has_events => return Ok(true),
-            Some(None) => {
+        let Some(key_or_end) = next else { return Ok(false) };
+        let is_whole = match key_or_end.as_deref() {
+            None if has_events => return Ok(true),
+            None => {
                 return Err(
                     stream.malformed_at(0, "this JSON is no Chrome trace: it has no `traceEvents`")
                 );
             }
-            Some(Some(b"traceEvents")) => {
+            Some(b"traceEvents") => {
                 has_events = true;
-                read_array(stream, events)?
+                read_array(stream, builder)?
             }
-            Some(Some(b"otherData")) => {
+            Some(b"otherData") => {
                 let writer =
                     scan(stream, |json| Ok(json.value()?.member("writer").map(Value::to_text)))?;
-                events.is_ours = matches!(&writer, Some(Some(writer)) if writer == "funtrace");
+                builder.is_from_funtrace =
+                    matches!(&writer, Some(Some(writer)) if writer == "funtrace");
                 writer.is_some()
             }
-            Some(Some(b"systemTraceEvents")) if events.keep_marks => {
+            Some(b"systemTraceEvents") if builder.keep_marks => {
                 let mut text = Vec::new();
                 let is_whole = skip_value(stream, |piece| text.extend_from_slice(piece))?;
                 if let [b'"', text @ .., b'"'] = text.trim_ascii() {
-                    events.marks.system_trace = Value { text, is_string: true }.to_text();
+                    builder.marks.system_trace = Value { text, is_string: true }.to_text();
                 }
                 is_whole
             }
-            Some(Some(_)) => skip_value(stream, |_| {})?,
+            Some(_) => skip_value(stream, |_| {})?,
         };
         if !is_whole {
             return Ok(false);
@@ -90,28 +91,30 @@ fn read_object(stream: &mut Stream, events: &mut Events) -> Result<bool, Problem
 }
 
 /// Returns whether the array was closed.
-fn read_array(stream: &mut Stream, events: &mut Events) -> Result<bool, Problem> {
+fn read_array(stream: &mut Stream, builder: &mut TraceBuilder) -> Result<bool, Problem> {
     if scan(stream, |json| json.expect(b'['))?.is_none() {
         return Ok(false);
     }
     loop {
         let is_closed = scan(stream, |json| {
-            json.eat(b',')?;
-            if json.eat(b']')? {
+            json.skip_if(b',')?;
+            if json.skip_if(b']')? {
                 return Ok(true);
             }
-            let mut event = Event::default();
+            let mut event = ChromeEvent::default();
             json.members(&mut |key, value| event.set(key, value))?;
-            events.add(&event).map_err(Stop::Bad)?;
+            builder.add(&event).map_err(Stop::Malformed)?;
             Ok(false)
         })?;
-        if is_closed != Some(false) {
-            return Ok(is_closed.is_some());
+        match is_closed {
+            None => return Ok(false),
+            Some(true) => return Ok(true),
+            Some(false) => {}
         }
-        if events.count.is_multiple_of(REPORT_EVERY) {
-            stream.monitor().report_later(events.count, events.span(), || {
-                let events = events.clone();
-                move || Profile::from_trace(&events.finish().0)
+        if builder.count.is_multiple_of(REPORT_EVERY) {
+            stream.monitor().report_later(builder.count, builder.span(), || {
+                let builder = builder.clone();
+                move || Profile::from_trace(&builder.finish().0)
             })?;
         }
     }

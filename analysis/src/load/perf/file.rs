@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::packed::unpack;
+use super::compressed::decompress;
 use crate::load::{MAX_EVENTS, Problem};
 
 pub const MAGIC: &[u8] = b"PERFILE2";
@@ -48,6 +48,15 @@ pub mod field {
     pub const IDENTIFIER: u64 = 1 << 16;
 }
 
+/// The bits that say what comes with the counter values in a sample.
+pub mod read_format {
+    pub const TIME_ENABLED: u64 = 1;
+    pub const TIME_RUNNING: u64 = 1 << 1;
+    pub const ID: u64 = 1 << 2;
+    pub const GROUP: u64 = 1 << 3;
+    pub const LOST: u64 = 1 << 4;
+}
+
 const FEATURE_BUILD_IDS: u64 = 2;
 const FEATURE_OS_RELEASE: u64 = 4;
 const FEATURE_EVENT_NAMES: u64 = 12;
@@ -80,14 +89,15 @@ impl<'a> Fields<'a> {
             .into_owned()
     }
 
-    fn counted_text(&mut self) -> Option<String> {
+    fn length_prefixed_text(&mut self) -> Option<String> {
         let length = self.u32()?;
         Some(Fields(self.bytes(length.into())?).text())
     }
 
     /// The bytes of `file` that an offset and a size point to.
     fn section(&mut self, file: &'a [u8]) -> Option<Fields<'a>> {
-        let (offset, size, mut file) = (self.u64()?, self.u64()?, Fields(file));
+        let (offset, size) = (self.u64()?, self.u64()?);
+        let mut file = Fields(file);
         file.bytes(offset)?;
         file.bytes(size).map(Fields)
     }
@@ -115,8 +125,8 @@ pub struct Attribute {
     pub sample_fields: u64,
     pub read_format: u64,
     /// Whether the records that are not samples end with a time too.
-    pub has_trailers: bool,
-    /// An event that only carries mappings and names.
+    pub has_sample_id_all: bool,
+    /// Whether the event has no samples, and only carries mappings and thread names.
     pub is_dummy: bool,
 }
 
@@ -131,6 +141,9 @@ impl Attribute {
             "branch-misses",
         ];
         const SOFTWARE: [&str; 4] = ["cpu-clock", "task-clock", "page-faults", "context-switches"];
+        const SAMPLE_ID_ALL: u64 = 1 << 18;
+        /// The kind and the config of the software event `dummy`.
+        const DUMMY: (u32, u64) = (1, 9);
         let (kind, _size, config) = (fields.u32()?, fields.u32()?, fields.u64()?);
         let known = [&HARDWARE[..], &SOFTWARE]
             .get(kind as usize)
@@ -140,12 +153,16 @@ impl Attribute {
             period: fields.u64()?,
             sample_fields: fields.u64()?,
             read_format: fields.u64()?,
-            has_trailers: fields.u64()? & 1 << 18 != 0,
-            is_dummy: (kind, config) == (1, 9),
+            has_sample_id_all: fields.u64()? & SAMPLE_ID_ALL != 0,
+            is_dummy: (kind, config) == DUMMY,
         })
     }
 
-    /// The bytes taken by those of `fields` that this event's samples have.
+    pub fn has(&self, fields: u64) -> bool {
+        self.sample_fields & fields != 0
+    }
+
+    /// The number of bytes that `fields` take in a sample. Fields that were not recorded take none.
     pub fn size_of(&self, fields: u64) -> u64 {
         u64::from((self.sample_fields & fields).count_ones()) * 8
     }
@@ -155,13 +172,13 @@ impl Attribute {
 pub struct PerfFile<'a> {
     bytes: &'a [u8],
     /// The zstd stream that `perf record -z` spreads over many records.
-    packed: Vec<u8>,
+    compressed: Vec<u8>,
     /// The records from that stream. Their offsets go on from the end of `bytes`.
-    unpacked: Vec<u8>,
+    decompressed: Vec<u8>,
     /// Whether the samples are in other files beside this one.
     is_in_folder: bool,
     pub attributes: Vec<Attribute>,
-    /// The position in `attributes` for each id that records bear.
+    /// The position in `attributes` for each event id that appears in records.
     pub ids: FxHashMap<u64, usize>,
     pub build_ids: FxHashMap<String, &'a [u8]>,
     pub os_release: Option<String>,
@@ -202,7 +219,7 @@ impl<'a> PerfFile<'a> {
         if file.attributes.iter().all(|attribute| attribute.is_dummy) {
             return Err(Problem::Unusable("the perf.data has no events".to_owned()));
         }
-        file.add_packed_records()?;
+        file.add_compressed_records()?;
         file.records.sort();
         Ok(file)
     }
@@ -210,7 +227,7 @@ impl<'a> PerfFile<'a> {
     pub fn record_at(&self, offset: usize) -> Option<Record<'_>> {
         Record::read(&mut Fields(match offset.checked_sub(self.bytes.len()) {
             None => &self.bytes[offset..],
-            Some(offset) => &self.unpacked[offset..],
+            Some(offset) => &self.decompressed[offset..],
         }))
     }
 
@@ -221,8 +238,8 @@ impl<'a> PerfFile<'a> {
         }
     }
 
-    fn add_packed_records(&mut self) -> Result<(), Problem> {
-        self.unpacked = unpack(&std::mem::take(&mut self.packed), &mut self.warnings)?;
+    fn add_compressed_records(&mut self) -> Result<(), Problem> {
+        self.decompressed = decompress(&std::mem::take(&mut self.compressed), &mut self.warnings)?;
         let mut offset = self.bytes.len();
         while let Some(record) = self.record_at(offset) {
             let size = RECORD_HEADER_SIZE + record.body.0.len();
@@ -235,7 +252,8 @@ impl<'a> PerfFile<'a> {
 
     /// Returns where the records are.
     fn read_header(&mut self) -> Option<Range<usize>> {
-        let (bytes, mut header) = (self.bytes, Fields(self.bytes.strip_prefix(MAGIC)?));
+        let bytes = self.bytes;
+        let mut header = Fields(bytes.strip_prefix(MAGIC)?);
         if header.u64()? == PIPE_HEADER_SIZE {
             return Some(PIPE_HEADER_SIZE as usize..bytes.len());
         }
@@ -254,11 +272,9 @@ impl<'a> PerfFile<'a> {
         let (_event_types, features) = (header.bytes(16)?, header.u64()?);
         self.is_in_folder = features & 1 << FEATURE_FOLDER != 0;
         for feature in (0..=FEATURE_EVENT_NAMES).filter(|feature| features & 1 << feature != 0) {
-            if sections
-                .section(bytes)
-                .and_then(|section| self.add_feature(feature, section))
-                .is_none()
-            {
+            let added =
+                sections.section(bytes).and_then(|section| self.add_feature(feature, section));
+            if added.is_none() {
                 self.warnings.push(
                     "the build-ids or event names at the end of the file are damaged".to_owned(),
                 );
@@ -283,12 +299,13 @@ impl<'a> PerfFile<'a> {
                     self.add_build_id(Record::read(&mut section)?)?;
                 }
             }
-            FEATURE_OS_RELEASE => self.os_release = Some(section.counted_text()?),
+            FEATURE_OS_RELEASE => self.os_release = Some(section.length_prefixed_text()?),
             FEATURE_EVENT_NAMES => {
                 let (count, attribute_size) = (section.u32()?, section.u32()?);
                 for attribute in self.attributes.iter_mut().take(count as usize) {
                     let (_, ids) = (section.bytes(attribute_size.into())?, section.u32()?);
-                    attribute.name = section.counted_text().filter(|name| !name.is_empty())?;
+                    attribute.name =
+                        section.length_prefixed_text().filter(|name| !name.is_empty())?;
                     section.bytes(u64::from(ids) * 8)?;
                 }
             }
@@ -300,10 +317,8 @@ impl<'a> PerfFile<'a> {
     fn add_build_id(&mut self, Record { misc, mut body, .. }: Record<'a>) -> Option<()> {
         const HAS_LENGTH: u16 = 1 << 15;
         let (_pid, id) = (body.u32()?, body.bytes(24)?);
-        self.build_ids.insert(
-            body.text(),
-            id.get(..if misc & HAS_LENGTH != 0 { id[20].into() } else { 20 })?,
-        );
+        let length = if misc & HAS_LENGTH != 0 { id[20].into() } else { 20 };
+        self.build_ids.insert(body.text(), id.get(..length)?);
         Some(())
     }
 
@@ -313,10 +328,10 @@ impl<'a> PerfFile<'a> {
             kind if kind::REPLAYED.contains(&kind) => {
                 self.records.push((self.time_of(record)?, offset));
             }
-            kind::COMPRESSED => self.packed.extend_from_slice(body.0),
+            kind::COMPRESSED => self.compressed.extend_from_slice(body.0),
             kind::COMPRESSED2 => {
                 let size_without_padding = body.u64()?;
-                self.packed.extend_from_slice(body.bytes(size_without_padding)?);
+                self.compressed.extend_from_slice(body.bytes(size_without_padding)?);
             }
             kind::ATTR => {
                 let size = Fields(body.0.get(4..)?).u32()?;
@@ -325,8 +340,12 @@ impl<'a> PerfFile<'a> {
             kind::FEATURE => self.add_feature(body.u64()?, body)?,
             kind::BUILD_ID => self.add_build_id(record)?,
             // These two are followed by data that their size leaves out.
-            kind::TRACING_DATA => _ = rest.bytes(body.u32()?.into())?,
-            kind::AUXTRACE => _ = rest.bytes(body.u64()?)?,
+            kind::TRACING_DATA => {
+                rest.bytes(body.u32()?.into())?;
+            }
+            kind::AUXTRACE => {
+                rest.bytes(body.u64()?)?;
+            }
             _ => {}
         }
         Some(())
@@ -336,27 +355,27 @@ impl<'a> PerfFile<'a> {
     pub fn event_of(&self, record: Record) -> Option<usize> {
         use field::*;
         let first = self.attributes.first()?;
-        if self.attributes.len() == 1 || first.size_of(ID | IDENTIFIER) == 0 {
+        if self.attributes.len() == 1 || !first.has(ID | IDENTIFIER) {
             return Some(0);
         }
         let length = record.body.0.len() as u64;
-        let at = match (record.kind == kind::SAMPLE, first.size_of(IDENTIFIER) > 0) {
+        let at = match (record.kind == kind::SAMPLE, first.has(IDENTIFIER)) {
             (true, true) => 0,
             (true, false) => first.size_of(IP | TID | TIME | ADDR),
             (false, true) => length.checked_sub(8)?,
             (false, false) => length.checked_sub(first.size_of(ID | STREAM_ID | CPU))?,
         };
         let event = self.ids.get(&Fields(record.body.0.get(at as usize..)?).u64()?).copied();
-        // The records that perf makes up for what was already running bear no id.
+        // The records that perf synthesizes for processes that were already running have no id.
         event.or((record.kind != kind::SAMPLE).then_some(0))
     }
 
-    /// 0 if the records have no times.
+    /// The time of a record, or 0 if times were not recorded.
     fn time_of(&self, record: Record) -> Option<u64> {
         use field::*;
         let attribute = &self.attributes[self.event_of(record)?];
         let at = match record.kind {
-            _ if attribute.size_of(TIME) == 0 || !attribute.has_trailers => return Some(0),
+            _ if !attribute.has(TIME) || !attribute.has_sample_id_all => return Some(0),
             kind::SAMPLE => attribute.size_of(IDENTIFIER | IP | TID),
             _ => (record.body.0.len() as u64)
                 .checked_sub(attribute.size_of(TIME | ID | STREAM_ID | CPU | IDENTIFIER))?,

@@ -1,16 +1,17 @@
-//! Linux perf's `perf.data`: replays its records in time order, and charges each sample's period to its stack.
+//! Reads Linux perf's `perf.data`. Its records are replayed in time order, and each sample's period
+//! is added to the cost of its stack.
 
+mod compressed;
 mod file;
 mod modules;
-mod packed;
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::Path;
 use std::time::SystemTime;
 
 use funtrace_decoder::trace::Nanos;
 use memmap2::Mmap;
+use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
 use super::monitor::REPORT_EVERY;
@@ -18,10 +19,11 @@ use super::{Loader, Problem, Stream};
 use crate::Profile;
 use crate::profile::{EventId, FrameId, IndexMap, Thread, ThreadId};
 use crate::text::units::counted;
-use file::{Attribute, Fields, PerfFile, Record, field, kind};
+use file::{Attribute, Fields, PerfFile, Record, field, kind, read_format};
 use modules::{KERNEL, Module, Symbolizer};
 
-/// Entries of a call chain from here up say whose addresses follow.
+/// Call chain entries from this value up are markers. They say whether the addresses that follow
+/// are the kernel's or the user's.
 const FIRST_CONTEXT: u64 = -4095i64 as u64;
 const KERNEL_SPACE: u64 = 1 << 63;
 /// The first two modules take the addresses that no mapping holds.
@@ -32,7 +34,7 @@ pub fn recognises(head: &[u8]) -> bool {
     head.starts_with(file::MAGIC) || head.starts_with(file::BIG_ENDIAN_MAGIC)
 }
 
-/// `file` is where the stream's bytes can be mapped from.
+/// If `file` is given, it holds the same bytes as the stream, and is mapped instead.
 pub fn read(stream: Stream, file: Option<&Path>, loader: &Loader) -> Result<Profile, Problem> {
     // SAFETY: as with any mapped input, cutting the file short meanwhile ends us with SIGBUS.
     if let Some(bytes) = file.and_then(|path| unsafe { Mmap::map(&File::open(path).ok()?).ok() }) {
@@ -43,7 +45,7 @@ pub fn read(stream: Stream, file: Option<&Path>, loader: &Loader) -> Result<Prof
 }
 
 fn replay(bytes: &[u8], recorded: Option<SystemTime>, loader: &Loader) -> Result<Profile, Problem> {
-    loader.monitor.count("sample");
+    loader.monitor.set_sample_noun("sample");
     if bytes.starts_with(file::BIG_ENDIAN_MAGIC) {
         return Err(Problem::Unusable(
             "perf.data from a big-endian machine is not supported".to_owned(),
@@ -71,54 +73,30 @@ fn replay(bytes: &[u8], recorded: Option<SystemTime>, loader: &Loader) -> Result
     if replay.lost > 0 {
         profile.warnings.push(format!("perf lost {}", counted(replay.lost, "record")));
     }
-    if file.attributes.iter().any(|attribute| attribute.size_of(field::STACK_USER) > 0) {
+    if file.attributes.iter().any(|attribute| attribute.has(field::STACK_USER)) {
         profile.warnings.push("stacks from `--call-graph dwarf` are not unwound, so totals lack callers; record with -g".to_owned());
     }
     Ok(profile)
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Mapping {
-    end: u64,
     /// What to add to an address to get its offset in the module.
     bias: u64,
     module: usize,
 }
 
-/// By start. They do not overlap.
-#[derive(Clone, Default)]
-struct Mappings(BTreeMap<u64, Mapping>);
-
-impl Mappings {
-    fn at(&self, address: u64) -> Option<Mapping> {
-        self.0
-            .range(..=address)
-            .next_back()
-            .map(|(_, &mapping)| mapping)
-            .filter(|mapping| address < mapping.end)
-    }
-
-    fn insert(&mut self, start: u64, new: Mapping) {
-        if let Some(tail) = self.at(new.end) {
-            self.0.insert(new.end, tail);
-        }
-        self.0.extract_if(start..new.end, |_, _| true).for_each(drop);
-        if let Some((_, before)) = self.0.range_mut(..start).next_back() {
-            before.end = before.end.min(start);
-        }
-        self.0.insert(start, new);
-    }
-}
-
+/// The state of the recorded processes at one point in the recording, and the profile up to there.
 struct Replay<'a> {
     file: &'a PerfFile<'a>,
     symbolizer: Symbolizer<'a>,
     profile: Profile,
-    /// By attribute.
+    /// The profile's event for each of the file's attributes, or `None` for a dummy event.
     events: Vec<Option<EventId>>,
     modules: IndexMap<(String, Option<Vec<u8>>), Module>,
-    processes: FxHashMap<u32, Mappings>,
-    /// By tid: the name, and the profile's thread once it has a sample.
+    /// The address space of each pid. A new mapping replaces whatever it overlaps.
+    processes: FxHashMap<u32, RangeMap<u64, Mapping>>,
+    /// The name of each tid, and its thread in the profile once it has a sample.
     threads: FxHashMap<u32, (String, Option<ThreadId>)>,
     /// The last value of each counter that samples read.
     counters: FxHashMap<u64, u64>,
@@ -148,17 +126,15 @@ impl<'a> Replay<'a> {
         };
         let modules = [KERNEL, "[unknown]"]
             .map(|path| ((path.to_owned(), None), Module::new(path.to_owned(), None)));
-        let (modules, (processes, threads, counters)) =
-            (IndexMap::from_iter(modules), Default::default());
         Replay {
             file,
             symbolizer,
             profile,
             events,
-            modules,
-            processes,
-            threads,
-            counters,
+            modules: IndexMap::from_iter(modules),
+            processes: FxHashMap::default(),
+            threads: FxHashMap::default(),
+            counters: FxHashMap::default(),
             stack: Vec::new(),
             samples: 0,
             lost: 0,
@@ -175,11 +151,11 @@ impl<'a> Replay<'a> {
                 self.threads.insert(tid, (body.text(), None));
             }
             kind::FORK => {
-                // perf makes up forks for the processes that were already running.
-                const MADE_UP: u16 = 1 << 13;
+                // perf synthesizes forks for the processes that were already running.
+                const SYNTHESIZED: u16 = 1 << 13;
                 let (pid, parent_pid, tid, parent_tid) =
                     (body.u32()?, body.u32()?, body.u32()?, body.u32()?);
-                if record.misc & MADE_UP == 0 {
+                if record.misc & SYNTHESIZED == 0 {
                     let name = self.threads.get(&parent_tid).map(|(name, _)| name.clone());
                     self.threads.insert(tid, (name.unwrap_or_default(), None));
                     if pid != parent_pid {
@@ -190,7 +166,11 @@ impl<'a> Replay<'a> {
                     }
                 }
             }
-            _ => self.lost = self.lost.saturating_add(body.u64().and(body.u64())?),
+            kind::LOST => {
+                let (_id, lost) = (body.u64()?, body.u64()?);
+                self.lost = self.lost.saturating_add(lost);
+            }
+            _ => {}
         }
         Some(())
     }
@@ -218,12 +198,12 @@ impl<'a> Replay<'a> {
         } else {
             (path, offset.wrapping_sub(start))
         };
-        let mapping = Mapping {
-            end: start.saturating_add(length),
-            bias,
-            module: self.module(path, build_id),
-        };
-        self.processes.entry(pid).or_default().insert(start, mapping);
+        let addresses = start..start.saturating_add(length);
+        let mapping = Mapping { bias, module: self.module(path, build_id) };
+        // `RangeMap` panics on an empty range, which a damaged file may hold.
+        if !addresses.is_empty() {
+            self.processes.entry(pid).or_default().insert(addresses, mapping);
+        }
         Some(())
     }
 
@@ -235,23 +215,27 @@ impl<'a> Replay<'a> {
     }
 
     fn sample(&mut self, record: Record) -> Option<()> {
-        let (index, mut body) = (self.file.event_of(record)?, record.body);
+        let index = self.file.event_of(record)?;
+        let mut body = record.body;
         let attribute = &self.file.attributes[index];
+        // Passes over `fields`, and returns the first of them that was recorded, if any was.
         let mut next =
             |fields: u64| body.bytes(attribute.size_of(fields)).map(|bytes| Fields(bytes).u64());
-        let (_, ip, ids) =
-            (next(field::IDENTIFIER)?, next(field::IP)?, next(field::TID)?.unwrap_or(0));
+        next(field::IDENTIFIER)?;
+        let ip = next(field::IP)?;
+        let pid_and_tid = next(field::TID)?.unwrap_or(0);
         next(field::TIME | field::ADDR | field::ID | field::STREAM_ID | field::CPU)?;
         let period = next(field::PERIOD)?.unwrap_or(attribute.period);
-        let counted = if attribute.size_of(field::READ) > 0 {
+        let increases = if attribute.has(field::READ) {
             self.read_counters(attribute, &mut body)?
         } else {
             Vec::new()
         };
-        let entries = if attribute.size_of(field::CALLCHAIN) > 0 { body.u64()? } else { 0 };
+        let entries = if attribute.has(field::CALLCHAIN) { body.u64()? } else { 0 };
         self.set_stack(ip.unwrap_or(0), body.bytes(entries.checked_mul(8)?)?);
 
-        let (pid, tid) = (ids as u32, (ids >> 32) as u32);
+        let pid = pid_and_tid as u32;
+        let tid = (pid_and_tid >> 32) as u32;
         let (name, thread) = self.threads.entry(tid).or_default();
         let thread = *thread.get_or_insert_with(|| {
             self.profile.add_thread(Thread { name: name.clone(), tid: Some(tid.into()) })
@@ -261,8 +245,9 @@ impl<'a> Replay<'a> {
             let frame = self.frame(pid, address);
             node = Some(self.profile.add_node(thread, node, frame));
         }
-        let own = counted.is_empty().then_some((index, period));
-        for (index, amount) in counted.into_iter().chain(own) {
+        // The period is the cost only if the sample holds no counter values.
+        let own = increases.is_empty().then_some((index, period));
+        for (index, amount) in increases.into_iter().chain(own) {
             if let Some(event) = self.events[index] {
                 self.profile.add_cost(node?, event, amount.into());
             }
@@ -271,42 +256,44 @@ impl<'a> Replay<'a> {
         Some(())
     }
 
-    /// With `perf record -e '{a,b}:S'`, a sample holds every counter of its group. Returns how much each grew.
+    /// With `perf record -e '{a,b}:S'`, a sample holds every counter of its group. Returns how
+    /// much each has increased since the sample before, with the position of its attribute.
     fn read_counters(
         &mut self,
         attribute: &Attribute,
         body: &mut Fields,
     ) -> Option<Vec<(usize, u64)>> {
         let size_of = |bits: u64| u64::from((attribute.read_format & bits).count_ones()) * 8;
-        let (times, id, is_group, lost) =
-            (size_of(0b11), size_of(1 << 2), size_of(1 << 3) > 0, size_of(1 << 4));
+        let times_size = size_of(read_format::TIME_ENABLED | read_format::TIME_RUNNING);
+        let is_group = attribute.read_format & read_format::GROUP != 0;
         let count = if is_group { body.u64()? } else { 1 };
-        body.bytes(if is_group { times } else { 0 })?;
-        let mut grown = Vec::new();
+        body.bytes(if is_group { times_size } else { 0 })?;
+        let mut increases = Vec::new();
         for _ in 0..count {
             let value = body.u64()?;
-            body.bytes(if is_group { 0 } else { times })?;
-            if let Some(id) = Fields(body.bytes(id)?).u64() {
+            body.bytes(if is_group { 0 } else { times_size })?;
+            if let Some(id) = Fields(body.bytes(size_of(read_format::ID))?).u64() {
                 let before = self.counters.insert(id, value).unwrap_or(0);
-                grown.extend(
-                    self.file.ids.get(&id).map(|&event| (event, value.saturating_sub(before))),
-                );
+                if let Some(&event) = self.file.ids.get(&id) {
+                    increases.push((event, value.saturating_sub(before)));
+                }
             }
-            body.bytes(lost)?;
+            body.bytes(size_of(read_format::LOST))?;
         }
-        Some(grown)
+        Some(increases)
     }
 
     fn set_stack(&mut self, ip: u64, chain: &[u8]) {
         let mut is_return_address = false;
         for address in chain.as_chunks().0.iter().map(|&bytes| u64::from_le_bytes(bytes)) {
             if address < FIRST_CONTEXT && address != 0 {
-                // A return address may belong to the next line, or after a call that never returns, the next function.
+                // A return address may belong to the next line, or even to the next function if the
+                // call never returns. The byte before it belongs to the call.
                 self.stack.push(address - u64::from(is_return_address));
             }
             is_return_address = address < FIRST_CONTEXT;
         }
-        // The chain starts where the interrupt came, which precise events correct.
+        // The chain starts where the interrupt arrived. For a precise event, `ip` is more exact.
         match self.stack.first_mut() {
             Some(innermost) => *innermost = ip,
             None => self.stack.push(ip),
@@ -315,7 +302,7 @@ impl<'a> Replay<'a> {
 
     fn frame(&mut self, pid: u32, address: u64) -> FrameId {
         let (module, offset) =
-            match self.processes.get(&pid).and_then(|mappings| mappings.at(address)) {
+            match self.processes.get(&pid).and_then(|mappings| mappings.get(&address)) {
                 Some(mapping) => (mapping.module, address.wrapping_add(mapping.bias)),
                 None if address >= KERNEL_SPACE => (KERNEL_MODULE, address),
                 None => (UNKNOWN_MODULE, 0),

@@ -1,4 +1,5 @@
-//! Names for the code that perf saw: binaries, their PLTs, the kernel and JIT compilers' output.
+//! Names for the code that perf sampled: binaries, their PLTs, the kernel and JIT compilers'
+//! output.
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -15,15 +16,15 @@ use crate::profile::{Frame, FrameId, Name};
 
 pub const KERNEL: &str = "[kernel.kallsyms]";
 
-/// Functions by address.
+/// The start, size and name of some functions, sorted by their start.
 #[derive(Default)]
-struct Listing(Vec<(u64, u64, String)>);
+struct SymbolList(Vec<(u64, u64, String)>);
 
-impl Listing {
-    fn new(functions: impl Iterator<Item = (u64, u64, String)>) -> Listing {
+impl SymbolList {
+    fn new(functions: impl Iterator<Item = (u64, u64, String)>) -> SymbolList {
         let mut functions: Vec<_> = functions.collect();
         functions.sort_by_key(|&(start, ..)| start);
-        Listing(functions)
+        SymbolList(functions)
     }
 
     fn name_at(&self, address: u64) -> Option<&str> {
@@ -36,11 +37,12 @@ impl Listing {
         self.0.iter().find(|(.., name)| name == wanted).map(|&(start, ..)| start)
     }
 
-    /// The running kernel's, read once for all inputs. Empty if addresses are hidden.
-    fn kernel() -> &'static Listing {
-        static KERNEL: LazyLock<Listing> = LazyLock::new(|| {
+    /// The running kernel's functions, which are read once for all inputs. The list is empty if
+    /// the kernel hides their addresses.
+    fn kernel() -> &'static SymbolList {
+        static KERNEL: LazyLock<SymbolList> = LazyLock::new(|| {
             let text = fs::read_to_string("/proc/kallsyms").unwrap_or_default();
-            Listing::new(text.lines().filter_map(|line| {
+            SymbolList::new(text.lines().filter_map(|line| {
                 let (address, rest) = line.split_once(' ')?;
                 let name =
                     rest.strip_prefix(['t', 'T', 'w', 'W'])?.split_ascii_whitespace().next()?;
@@ -53,27 +55,27 @@ impl Listing {
     }
 
     /// The map that a JIT compiler leaves for perf: a start, a size and a name on each line.
-    fn jit(path: &str) -> Listing {
+    fn jit(path: &str) -> SymbolList {
         // Anyone can leave a FIFO in /tmp, and opening one would block.
         if !Path::new(path).is_file() {
-            return Listing::default();
+            return SymbolList::default();
         }
         let text = funtrace_files::text::read(path).unwrap_or_default();
         let hex = |word: &str| u64::from_str_radix(word.trim_start_matches("0x"), 16).ok();
-        Listing::new(text.lines().filter_map(|line| {
+        SymbolList::new(text.lines().filter_map(|line| {
             let mut words = line.splitn(3, ' ');
             Some((hex(words.next()?)?, hex(words.next()?)?, words.next()?.to_owned()))
         }))
     }
 
     /// The PLT has an entry for each jump slot, in the order of the slots.
-    fn plt(binary: &Binary) -> Option<Listing> {
-        const ENTRY: u64 = 16;
+    fn plt(binary: &Binary) -> Option<SymbolList> {
+        const ENTRY_SIZE: u64 = 16;
         let elf =
             object::read::elf::ElfFile64::<object::LittleEndian>::parse(binary.data()).ok()?;
         let start_of = |name| elf.section_by_name(name).map(|section| section.address());
-        let first =
-            start_of(".plt.sec").or(start_of(".plt").map(|header| header.wrapping_add(ENTRY)))?;
+        let first = start_of(".plt.sec")
+            .or(start_of(".plt").map(|header| header.wrapping_add(ENTRY_SIZE)))?;
         let relocations = elf.section_by_name(".rela.plt")?.data().ok()?.as_chunks::<24>().0;
         let mut slots: Vec<u64> = relocations
             .iter()
@@ -81,8 +83,8 @@ impl Listing {
             .collect();
         slots.sort_unstable();
         let symbols = elf.dynamic_symbol_table()?;
-        Some(Listing::new(elf.dynamic_relocations()?.filter_map(|(slot, relocation)| {
-            let start = first.wrapping_add(slots.binary_search(&slot).ok()? as u64 * ENTRY);
+        Some(SymbolList::new(elf.dynamic_relocations()?.filter_map(|(slot, relocation)| {
+            let start = first.wrapping_add(slots.binary_search(&slot).ok()? as u64 * ENTRY_SIZE);
             let name = match relocation.target() {
                 RelocationTarget::Symbol(index) => {
                     symbols.symbol_by_index(index).ok()?.name().ok()?
@@ -91,14 +93,15 @@ impl Listing {
                     .function_at(FileAddress(relocation.addend() as u64))
                     .map_or("", |resolver| resolver.name),
             };
-            Some((start, ENTRY, format!("{}@plt", demangle(name))))
+            Some((start, ENTRY_SIZE, format!("{}@plt", demangle(name))))
         })))
     }
 }
 
-enum Code {
-    Binary(Box<Binary>, Listing),
-    Listed(Listing),
+enum Symbols {
+    /// An ELF file and its PLT stubs.
+    Binary(Box<Binary>, SymbolList),
+    List(SymbolList),
     /// `shift` is how far the kernel has moved since the recording.
     Kernel {
         shift: u64,
@@ -108,14 +111,15 @@ enum Code {
 pub struct Module {
     pub path: String,
     pub build_id: Option<Vec<u8>>,
-    /// Opened at the first sample in it.
-    code: Option<Code>,
-    /// By offset, or by address where there is no file.
+    /// These are loaded at the first sample in the module.
+    symbols: Option<Symbols>,
+    /// The frame for each offset in the module, or for each address if it has no file.
     frames: FxHashMap<u64, FrameId>,
     /// Each function's name and file, by its start.
     functions: FxHashMap<FileAddress, (Name, Option<SourceLine>)>,
 }
 
+/// What all modules need to know in order to name their functions.
 pub struct Symbolizer<'a> {
     pub search: &'a Search,
     pub wants_lines: bool,
@@ -131,7 +135,7 @@ impl Module {
         Module {
             path,
             build_id,
-            code: None,
+            symbols: None,
             frames: FxHashMap::default(),
             functions: FxHashMap::default(),
         }
@@ -146,12 +150,13 @@ impl Module {
         if let Some(&frame) = self.frames.get(&offset) {
             return frame;
         }
-        let code = self.code.take().unwrap_or_else(|| self.open(symbolizer, &mut profile.warnings));
+        let symbols =
+            self.symbols.take().unwrap_or_else(|| self.open(symbolizer, &mut profile.warnings));
         let mut frame = Frame { module: profile.names.intern(&self.path), ..Frame::default() };
-        let listed = match &code {
-            Code::Listed(listing) => listing.name_at(offset),
-            Code::Kernel { shift } => Listing::kernel().name_at(offset.wrapping_add(*shift)),
-            Code::Binary(binary, plt) => binary.address_at_offset(offset).and_then(|address| {
+        let listed_name = match &symbols {
+            Symbols::List(list) => list.name_at(offset),
+            Symbols::Kernel { shift } => SymbolList::kernel().name_at(offset.wrapping_add(*shift)),
+            Symbols::Binary(binary, plt) => binary.address_at_offset(offset).and_then(|address| {
                 let stub = plt.name_at(address.0);
                 if stub.is_none() {
                     self.describe(binary, address, symbolizer.wants_lines, &mut frame, profile);
@@ -161,9 +166,9 @@ impl Module {
         };
         if frame.function == Name::UNKNOWN {
             let name = self.path.rsplit('/').next().unwrap_or_default().trim_matches(['[', ']']);
-            frame.function = profile.names.intern(listed.unwrap_or(&format!("[{name}]")));
+            frame.function = profile.names.intern(listed_name.unwrap_or(&format!("[{name}]")));
         }
-        self.code = Some(code);
+        self.symbols = Some(symbols);
         *self.frames.entry(offset).or_insert(profile.add_frame(frame))
     }
 
@@ -195,40 +200,44 @@ impl Module {
         frame.function = *function;
         frame.function_file =
             profile.names.intern(source.as_ref().map_or("", |source| &source.file));
-        if let Some(line) = wants_lines.then(|| binary.line_at(address)).flatten() {
-            (frame.file, frame.line) = (profile.names.intern(&line.file), line.line);
+        if wants_lines && let Some(line) = binary.line_at(address) {
+            frame.file = profile.names.intern(&line.file);
+            frame.line = line.line;
         }
     }
 
-    fn open(&self, symbolizer: &Symbolizer, warnings: &mut Vec<String>) -> Code {
+    fn open(&self, symbolizer: &Symbolizer, warnings: &mut Vec<String>) -> Symbols {
         if self.path == KERNEL && symbolizer.is_this_kernel {
-            let shift = symbolizer.kernel_anchor.as_ref().and_then(|(anchor, then)| {
-                Some(Listing::kernel().start_of(anchor)?.wrapping_sub(*then))
+            let shift = symbolizer.kernel_anchor.as_ref().and_then(|(anchor, recorded_address)| {
+                Some(SymbolList::kernel().start_of(anchor)?.wrapping_sub(*recorded_address))
             });
-            return Code::Kernel { shift: shift.unwrap_or(0) };
+            return Symbols::Kernel { shift: shift.unwrap_or(0) };
         }
         if self.path.starts_with("/tmp/perf-") && self.path.ends_with(".map") {
-            return Code::Listed(Listing::jit(&self.path));
+            return Symbols::List(SymbolList::jit(&self.path));
         }
         let open = |path: &str| Binary::open(path, self.build_id.as_deref(), symbolizer.search);
         match open(&self.path)
             .or_else(|error| self.cached_copy().and_then(|copy| open(&copy).ok()).ok_or(error))
         {
             Ok(binary) => {
-                warnings.extend(self.doubt(symbolizer));
-                let plt = Listing::plt(&binary).unwrap_or_default();
-                Code::Binary(binary.into(), plt)
+                warnings.extend(self.rebuild_warning(symbolizer));
+                let plt = SymbolList::plt(&binary).unwrap_or_default();
+                Symbols::Binary(binary.into(), plt)
             }
             Err(error) => {
                 let error = error.to_string().replace("are shown as addresses", "share one row");
-                warnings.extend(self.path.starts_with('/').then_some(error));
-                Code::Listed(Listing::default())
+                // Names such as `[vdso]` are not files, so it is no surprise that they are missing.
+                if self.path.starts_with('/') {
+                    warnings.push(error);
+                }
+                Symbols::List(SymbolList::default())
             }
         }
     }
 
     /// With no build-id to check, as from `-z` or a pipe, only a binary's age can show a rebuild.
-    fn doubt(&self, symbolizer: &Symbolizer) -> Option<String> {
+    fn rebuild_warning(&self, symbolizer: &Symbolizer) -> Option<String> {
         let path = symbolizer.search.substitutions.apply(&self.path);
         let built = fs::metadata(&path).ok()?.modified().ok()?;
         (self.build_id.is_none() && built > symbolizer.recorded?).then(|| {

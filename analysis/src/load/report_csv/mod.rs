@@ -13,7 +13,8 @@ use super::{Problem, Stream};
 use crate::Profile;
 use row::{Header, KEYS};
 
-/// Read after the file, as a blank row. Only a quote that was left open can swallow it.
+/// This blank row is appended to the file. The csv crate accepts a quote that is never closed, so
+/// we detect one by this row not arriving as a row of its own.
 const LAST_ROW: &[u8] = b"\n ";
 
 /// Titles, notes and Excel's `sep=` line may come first, up to this many.
@@ -32,22 +33,29 @@ pub fn delimiter(head: &[u8]) -> Option<u8> {
 }
 
 fn are_headings<'a>(fields: impl Iterator<Item = &'a str>) -> bool {
-    let names: Vec<String> = fields.map(|it| it.trim().trim_matches('"').to_lowercase()).collect();
+    let names: Vec<String> =
+        fields.map(|field| field.trim().trim_matches('"').to_lowercase()).collect();
     names.iter().any(|name| name == "self" || name.starts_with("self:"))
         && names.iter().any(|name| KEYS.contains(&name.as_str()))
 }
 
 pub fn read(stream: Stream, delimiter: u8) -> Result<Profile, Problem> {
     let monitor = stream.monitor();
-    monitor.count("line");
+    monitor.set_sample_noun("line");
     let mut reader = csv::ReaderBuilder::new()
         .delimiter(delimiter)
         .has_headers(false)
         .flexible(true)
         .from_reader(stream.into_reader().chain(LAST_ROW).take(MAX_ITEM as u64));
-    let (mut profile, mut header, mut record) = (Profile::default(), None, csv::ByteRecord::new());
-    let mut last_full_line = None;
-    while reader.read_byte_record(&mut record).map_err(|it| Problem::Unusable(it.to_string()))? {
+    let mut profile = Profile::default();
+    let mut header = None;
+    let mut record = csv::ByteRecord::new();
+    // The line of the latest row, or `None` if that row was blank.
+    let mut nonblank_line = None;
+    while reader
+        .read_byte_record(&mut record)
+        .map_err(|error| Problem::Unusable(error.to_string()))?
+    {
         let line = record.position().map_or(0, csv::Position::line);
         let malformed = |cause| Problem::at(format_args!("line {line}"), cause);
         if reader.get_ref().limit() == 0 {
@@ -59,15 +67,15 @@ pub fn read(stream: Stream, delimiter: u8) -> Result<Profile, Problem> {
 
         let fields: Vec<String> =
             record.iter().map(|field| String::from_utf8_lossy(field).into_owned()).collect();
-        last_full_line = fields.iter().any(|field| !field.trim().is_empty()).then_some(line);
+        nonblank_line = fields.iter().any(|field| !field.trim().is_empty()).then_some(line);
         match &mut header {
-            _ if last_full_line.is_none() => {}
+            _ if nonblank_line.is_none() => {}
             None if !are_headings(fields.iter().map(String::as_str)) => {}
             None => header = Some(Header::new(fields, delimiter == b';').map_err(malformed)?),
             Some(header) => header.add_row(&fields, &mut profile).map_err(malformed)?,
         }
     }
-    if let Some(line) = last_full_line {
+    if let Some(line) = nonblank_line {
         return Err(Problem::at(format_args!("line {line}"), "a quote is never closed"));
     }
     header.ok_or(Problem::Unusable("it has no headings".to_owned()))?.finish(&mut profile);

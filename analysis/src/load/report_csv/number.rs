@@ -12,13 +12,13 @@ pub fn parse_number(text: &str, has_decimal_comma: bool) -> Option<Cost> {
     Cost::parse(plain.as_bytes())
 }
 
-/// The number with a decimal point and no marks between its thousands, if it is written with these
-/// two marks.
+/// Rewrites a number with a decimal point and no thousands separators. Returns `None` if it is not
+/// valid with these two separators.
 fn without_groups(text: &str, grouping: char, decimal: char) -> Option<String> {
     let (whole, fraction) = text.split_once(decimal).unwrap_or((text, ""));
     let mut groups = whole.trim_start_matches(['-', '+']).split(grouping);
-    let has_digits = |group: &str, least| {
-        (least..=3).contains(&group.len()) && group.bytes().all(|byte| byte.is_ascii_digit())
+    let has_digits = |group: &str, min_digits| {
+        (min_digits..=3).contains(&group.len()) && group.bytes().all(|byte| byte.is_ascii_digit())
     };
     let (first, last) = (groups.next()?, groups.next_back());
     // India groups all but the last three digits in twos.

@@ -4,34 +4,35 @@ use funtrace_decoder::trace::Nanos;
 use rustc_hash::FxHashMap;
 
 use super::number::parse_number;
-use crate::load::{MAX_EVENTS, quoted};
+use crate::load::{check_event_count, quoted};
 use crate::profile::{Frame, Latencies, Thread};
 use crate::stats::Percentiles;
 use crate::text::escape::from_spreadsheet;
-use crate::{Cost, Event, Profile};
+use crate::{Cost, CostEvent, Profile};
 
 /// The columns that say what a row is.
 pub const KEYS: [&str; 5] = ["function", "file", "line", "module", "thread"];
 const LATENCIES: [&str; 4] = ["p50", "p90", "p99", "max"];
 
 pub struct Header {
-    /// As written, to know them again where reports were joined with `cat`.
+    /// The headings as they are written. Reports that were joined with `cat` repeat them.
     headings: Vec<String>,
-    /// By heading, in lower case but for an event's name.
+    /// The position of each heading. The keys are in lower case, except for an event's name.
     columns: FxHashMap<String, usize>,
-    /// Those that have a `self:EVENT` column.
+    /// The events that have a `self:EVENT` column.
     other_events: Vec<String>,
-    /// `self`, unless every cost column names its event.
+    /// The heading of the first self cost. It is `self`, unless every cost column names its event.
     first_cost: String,
     has_decimal_comma: bool,
-    /// Of `first_cost`, over the rows so far.
+    /// The sum of the `first_cost` column over the rows so far.
     sum: Cost,
     rows: usize,
 }
 
 impl Header {
     pub fn new(headings: Vec<String>, has_decimal_comma: bool) -> Result<Header, String> {
-        let (mut columns, mut other_events) = (FxHashMap::default(), Vec::new());
+        let mut columns = FxHashMap::default();
+        let mut other_events = Vec::new();
         for (column, heading) in headings.iter().enumerate() {
             let heading = heading.trim();
             let (measure, suffix) = heading.split_at(heading.find(':').unwrap_or(heading.len()));
@@ -66,22 +67,23 @@ impl Header {
         if fields == self.headings || row.number("depth")?.is_some_and(|depth| !depth.is_zero()) {
             return Ok(());
         }
-        let own = row.number(&self.first_cost)?;
-        let own = own.ok_or_else(|| {
+        let self_cost = row.number(&self.first_cost)?;
+        let self_cost = self_cost.ok_or_else(|| {
             format!("there is nothing under {}", quoted(self.first_cost.as_bytes()))
         })?;
-        if row.is_a_sum(own) {
+        if row.is_a_sum(self_cost) {
             return Ok(());
         }
         row.add_to(profile)?;
-        (self.sum, self.rows) = (self.sum + own, self.rows + 1);
+        self.sum += self_cost;
+        self.rows += 1;
         check_event_count(profile.events().len())
     }
 
     pub fn finish(self, profile: &mut Profile) {
         profile.is_report = true;
         if profile.events().len() == 0 {
-            profile.add_event(self.unstated_event());
+            profile.add_event(self.default_event());
         } else if self.has("self") && !self.has("event") && !self.is_timeline() {
             let warning = "it has no `event` column, so its costs are taken for samples";
             profile.warnings.push(warning.to_owned());
@@ -96,15 +98,8 @@ impl Header {
         LATENCIES.iter().any(|column| self.has(column))
     }
 
-    fn unstated_event(&self) -> &'static str {
-        if self.is_timeline() { Event::TIME } else { Event::SAMPLES }
-    }
-}
-
-fn check_event_count(events: usize) -> Result<(), String> {
-    match events {
-        ..=MAX_EVENTS => Ok(()),
-        _ => Err(format!("there are more events than the limit of {MAX_EVENTS}")),
+    fn default_event(&self) -> &'static str {
+        if self.is_timeline() { CostEvent::TIME } else { CostEvent::SAMPLES }
     }
 }
 
@@ -134,7 +129,7 @@ impl Row<'_> {
     }
 
     /// Whether it is a sum that was added in a spreadsheet.
-    fn is_a_sum(&self, own: Cost) -> bool {
+    fn is_a_sum(&self, self_cost: Cost) -> bool {
         let Header { rows, sum, .. } = *self.header;
         if rows < 2 || !self.text("event").trim().is_empty() {
             return false;
@@ -142,10 +137,11 @@ impl Row<'_> {
         let key = KEYS.iter().find(|key| self.header.has(key));
         let label = key.map_or("", |key| self.text(key)).trim().to_lowercase();
         let is_labelled = ["total", "sum", "grand total"].contains(&&*label);
-        // Every row of ours fills in `event`, so there one sign is enough.
+        // `report` never leaves `event` empty. If that column exists, this row is not one of ours,
+        // and either the label or the value is enough evidence.
         match self.header.has("event") {
-            true => own == sum || is_labelled,
-            false => own == sum && (is_labelled || label.is_empty()),
+            true => self_cost == sum || is_labelled,
+            false => self_cost == sum && (is_labelled || label.is_empty()),
         }
     }
 
@@ -158,7 +154,7 @@ impl Row<'_> {
         let node = profile.add_node(thread, None, frame);
 
         let first = self.header.has("self").then(|| match self.text("event").trim() {
-            "" => self.header.unstated_event(),
+            "" => self.header.default_event(),
             name => name,
         });
         // A column that repeats the first event's costs must not double them.
@@ -166,10 +162,11 @@ impl Row<'_> {
         let others = others.map(|event| (event.as_str(), format!(":{event}")));
         for (event, suffix) in first.map(|first| (first, String::new())).into_iter().chain(others) {
             let event = profile.add_event(event);
-            let own = self.number(&format!("self{suffix}"))?.unwrap_or_default();
-            let total = self.number(&format!("total{suffix}"))?.unwrap_or(own);
-            profile.add_cost(node, event, own);
-            *profile.total_corrections.entry((thread, frame, event)).or_default() += total - own;
+            let self_cost = self.number(&format!("self{suffix}"))?.unwrap_or_default();
+            let total = self.number(&format!("total{suffix}"))?.unwrap_or(self_cost);
+            profile.add_cost(node, event, self_cost);
+            *profile.total_corrections.entry((thread, frame, event)).or_default() +=
+                total - self_cost;
         }
         if let Some(calls) = self.count("calls")? {
             profile.add_calls(node, calls);
@@ -189,7 +186,7 @@ impl Row<'_> {
             return Ok(None);
         }
         let [p50, p90, p99, max] =
-            LATENCIES.map(|column| self.count(column).map(|it| it.map(Nanos)));
+            LATENCIES.map(|column| self.count(column).map(|count| count.map(Nanos)));
         let percentiles = match (p50?, p90?, p99?, max?) {
             (Some(p50), Some(p90), Some(p99), Some(max)) => {
                 Some(Percentiles { p50, p90, p99, max })
