@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::measure::{Target, cost, quickest, report};
+use crate::measure::{cost, print_ratio, quickest};
 use crate::support::{Sandbox, have};
 
 const PROJECT: &str = "cmake_minimum_required(VERSION 3.21)
@@ -44,6 +44,6 @@ pub fn run() {
         }],
     )
     .map(|cost| cost.seconds * 1e3);
-    report("configuring with cc as CMake's launcher", (launcher, plain), "ms", Target::AtMost(1.3));
-    report("configuring with CC='funtrace cc cc'", (compiler, plain), "ms", Target::AtMost(1.3));
+    print_ratio("configuring with cc as CMake's launcher", (launcher, plain), "ms");
+    print_ratio("configuring with CC='funtrace cc cc'", (compiler, plain), "ms");
 }

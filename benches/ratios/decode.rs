@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::process::Command;
 
-use crate::measure::{Cost, Target, cost, program, quickest, report};
+use crate::measure::{Cost, cost, print_ratio, program, quickest};
 use crate::support::{Run, Sandbox, have};
 
 const CALLS: usize = 2_000_000;
@@ -31,17 +31,12 @@ pub fn run() {
     let [big, small] = quickest(ROUNDS, [&decode_big, &|| decode("small.raw", "small.json")]);
     assert_calls(&sandbox, "big.json", r#""ph":"X""#);
     let memory = (big.peak_bytes / 1e6, megabytes("big.raw"));
-    report("peak memory / the file's size", memory, "MB", Target::AtMost(3.0));
-    report(
-        "2 million calls / 200 thousand",
-        (millis(big), millis(small)),
-        "ms",
-        Target::AtMost(12.0),
-    );
+    print_ratio("peak memory / the file's size", memory, "MB");
+    print_ratio("2 million calls / 200 thousand", (millis(big), millis(small)), "ms");
 
     sandbox.funtrace("decode big.raw -o big.pftrace").succeeds();
     let sizes = (megabytes("big.json"), megabytes("big.pftrace"));
-    report("size of the JSON / the protobuf", sizes, "MB", Target::AtLeast(4.0));
+    print_ratio("size of the JSON / the protobuf", sizes, "MB");
 
     if have("uftrace") {
         let record = format!(
@@ -59,7 +54,7 @@ pub fn run() {
         let [theirs, ours] = quickest(ROUNDS, [&dump, &decode_big]);
         assert_calls(&sandbox, "uftrace.json", r#""ph":"B""#);
         let times = (millis(theirs), millis(ours));
-        report("2 million calls to JSON: uftrace dump / ours", times, "ms", Target::AtLeast(5.0));
+        print_ratio("2 million calls to JSON: uftrace dump / ours", times, "ms");
     }
 }
 

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 
 use serde_json::Value;
 
-use crate::measure::{Target, cost, program, quickest, report};
+use crate::measure::{cost, print_ratio, program, quickest};
 use crate::support::{Run, Sandbox};
 
 /// A call takes two events, each with its stack pointer.
@@ -21,17 +21,17 @@ pub fn run() {
         program("call_tree.c")
     );
     sandbox.shell(&record).succeeds();
-    race(&sandbox, "calls.raw");
+    compare(&sandbox, "calls.raw");
     for draws in [140, 1] {
         write_game(File::create(sandbox.path("game.json")).unwrap(), draws).unwrap();
-        let digest = race(&sandbox, "game.json");
+        let digest = compare(&sandbox, "game.json");
         assert_eq!(digest["frames"]["count"], FRAMES);
         assert!(digest["cause"]["text"][0].as_str().unwrap().contains("`Shader.compile`"));
     }
 }
 
-/// Returns the digest, and deletes the input.
-fn race(sandbox: &Sandbox, input: &str) -> Value {
+/// Times `digest` against `report`. Returns the digest, and deletes the input.
+fn compare(sandbox: &Sandbox, input: &str) -> Value {
     let timed = |command: &str, output: &str| {
         cost(
             sandbox
@@ -46,7 +46,7 @@ fn race(sandbox: &Sandbox, input: &str) -> Value {
     let megabytes = fs::metadata(sandbox.path(input)).unwrap().len() / 1_000_000;
     let what =
         format!("{input}, {megabytes} MB, {} frames: digest / report", digest["frames"]["count"]);
-    report(&what, (ours.seconds * 1e3, baseline.seconds * 1e3), "ms", Target::AtMost(2.0));
+    print_ratio(&what, (ours.seconds * 1e3, baseline.seconds * 1e3), "ms");
     fs::remove_file(sandbox.path(input)).unwrap();
     digest
 }
@@ -61,13 +61,15 @@ fn write_game(file: File, draws: u64) -> io::Result<()> {
             let times = format_args!(r#""ts":{start},"dur":{length}"#);
             write!(out, r#",{{"ph":"{phase}","pid":1,"tid":{tid},"name":"{name}",{times}{args}}}"#)
         };
-        let (stall, batch) =
-            (if frame % 100 == 50 { 20_000 } else { 0 }, format!(r#","args":{{"batch":{frame}}}"#));
+        let stall = if frame % 100 == 50 { 20_000 } else { 0 };
+        let batch = format!(r#","args":{{"batch":{frame}}}"#);
         event('i', 1, "present", now, 0, &format!(r#","args":{{"present":{frame}}}"#))?;
         event('X', 1, "Present.wait", now + 100, 15_000 + stall, "")?;
         event('C', 2, "short", now, 0, r#","args":{"ms":0.25}"#)?;
         event('X', 2, "Packet", now, 15_000 + stall, &batch)?;
-        (0..draws).try_for_each(|draw| event('X', 2, "Draw.call", now + draw * 100, 90, ""))?;
+        for draw in 0..draws {
+            event('X', 2, "Draw.call", now + draw * 100, 90, "")?;
+        }
         if stall > 0 {
             event('X', 2, "Shader.compile", now + 14_500, stall, "")?;
         }

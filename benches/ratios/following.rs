@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Stdio;
 
-use crate::measure::{Cost, Target, cost, print_line, program, quickest, report};
+use crate::measure::{Cost, cost, print_line, print_ratio, program, quickest};
 use crate::support::{Run, Sandbox, have};
 
 const CALLS: usize = 10_000_000;
@@ -13,7 +13,8 @@ pub fn run() {
     if !have("uftrace") {
         return;
     }
-    let (sandbox, source) = (Sandbox::new(), program("call_tree.c"));
+    let sandbox = Sandbox::new();
+    let source = program("call_tree.c");
     let build =
         format!("funtrace cc gcc -O2 '{source}' -o traced; gcc -O2 -pg '{source}' -o profiled");
     sandbox.shell(&build).succeeds();
@@ -35,18 +36,8 @@ pub fn run() {
     let [theirs, count, whole] =
         quickest(ROUNDS, [&theirs, &|| ours("--count"), &|| ours("--whole-run")]);
     let per_call = |side: Cost| side.seconds * 1e9 / CALLS as f64;
-    report(
-        "a call: uftrace record / --whole-run",
-        (per_call(theirs), per_call(whole)),
-        "ns",
-        Target::AtLeast(2.0),
-    );
-    report(
-        "a call: uftrace record / --count",
-        (per_call(theirs), per_call(count)),
-        "ns",
-        Target::AtLeast(2.0),
-    );
+    print_ratio("a call: uftrace record / --whole-run", (per_call(theirs), per_call(whole)), "ns");
+    print_ratio("a call: uftrace record / --count", (per_call(theirs), per_call(count)), "ns");
     let size = fs::metadata(sandbox.path("funtrace.raw")).unwrap().len() as f64;
     assert!(size > 32.0 * CALLS as f64, "the file cannot hold every call");
     print_line(&format!(

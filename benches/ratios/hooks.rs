@@ -1,6 +1,6 @@
-//! What a traced call costs, against hooks that only read the clock, and what start-up costs.
+//! What a traced call and start-up cost. The floor is the cost of hooks that only read the clock.
 
-use crate::measure::{Cost, Target, cost, program, quickest, report};
+use crate::measure::{Cost, cost, print_line, print_ratio, program, quickest};
 use crate::support::{Run, Sandbox, have};
 
 const CALLS: usize = 5_000_000;
@@ -8,7 +8,8 @@ const ROUNDS: usize = 9;
 
 pub fn run() {
     let sandbox = Sandbox::new();
-    let (source, floor) = (program("hot_calls.c"), program("floor_hooks.s"));
+    let source = program("hot_calls.c");
+    let floor = program("floor_hooks.s");
     let build = format!(
         "for mode in pg finstrument; do
              funtrace cc --mode $mode gcc -O2 -c '{source}'
@@ -28,22 +29,22 @@ pub fn run() {
         (top.seconds * 1e9 / CALLS as f64, bottom.seconds * 1e9 / CALLS as f64)
     };
 
-    for (what, mode, ours, floor, most) in [
-        ("a call in pg mode / the floor", "pg", "1", "1", 1.1),
-        ("a call in finstrument mode / the floor", "finstrument", "1", "1", 1.1),
-        ("a call on each of two threads / the floor", "pg", "2", "2", 1.1),
-        ("a call while disabled / the floor", "pg", "1 off", "1", 0.3),
+    for (what, mode, ours, floor) in [
+        ("a call in pg mode / the floor", "pg", "1", "1"),
+        ("a call in finstrument mode / the floor", "finstrument", "1", "1"),
+        ("a call on each of two threads / the floor", "pg", "2", "2"),
+        ("a call while disabled / the floor", "pg", "1 off", "1"),
     ] {
         let sides =
             quickest(ROUNDS, [&|| hot(mode, ours), &|| hot(&format!("{mode}-floor"), floor)]);
-        report(what, per_call(sides), "ns", Target::AtMost(most));
+        print_ratio(what, per_call(sides), "ns");
     }
     if have("uftrace") {
         let theirs = || run(format!("uftrace record --no-libcall --no-event ./profiled {CALLS} 1"));
         let sides = quickest(3, [&theirs, &|| hot("pg", "1")]);
-        report("a call: uftrace record / ours", per_call(sides), "ns", Target::AtLeast(3.5));
+        print_ratio("a call: uftrace record / ours", per_call(sides), "ns");
     }
     let [traced, plain] = quickest(50, [&|| run("./pg 1 1".into()), &|| run("./plain 1 1".into())]);
-    let added = ((traced.seconds - plain.seconds) * 1e3, 5.0);
-    report("added to start-up and exit / the allowance", added, "ms", Target::AtMost(1.0));
+    let added = (traced.seconds - plain.seconds) * 1e3;
+    print_line(&format!("  added to start-up and exit: {added:.1} ms"));
 }

@@ -1,4 +1,4 @@
-//! Every figure in the docs, each a ratio to a baseline measured in the same run.
+//! Measures the figures in the docs. Most are ratios to a baseline that is measured in the same run.
 //!
 //! `cargo bench` runs all the groups, and `cargo bench -- GROUP…` some.
 

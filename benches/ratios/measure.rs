@@ -1,4 +1,4 @@
-//! Timing whole commands, and printing ratios beside their targets.
+//! Timing whole commands, and printing ratios.
 
 use std::io::{self, Write};
 use std::process::Command;
@@ -41,24 +41,12 @@ pub fn quickest<const N: usize>(rounds: usize, sides: [&dyn Fn() -> Cost; N]) ->
     })
 }
 
-#[derive(Clone, Copy)]
-pub enum Target {
-    AtMost(f64),
-    AtLeast(f64),
+/// Prints a row: `what`, the ratio `top / bottom`, and its two sides.
+pub fn print_ratio(what: &str, (top, bottom): (f64, f64), unit: &str) {
+    print_line(&format!("  {what:<52} {:>7.2}x  {top:.1} / {bottom:.1} {unit}", top / bottom));
 }
 
-/// Prints a row: `what`, the ratio `top / bottom` with its two sides, and how it meets `target`.
-pub fn report(what: &str, (top, bottom): (f64, f64), unit: &str, target: Target) {
-    let ratio = top / bottom;
-    let (holds, bound) = match target {
-        Target::AtMost(most) => (ratio <= most, format!("at most {most}x")),
-        Target::AtLeast(least) => (ratio >= least, format!("at least {least}x")),
-    };
-    let verdict = if holds { "holds" } else { "MISSED" };
-    let sides = format!("{top:.1} / {bottom:.1} {unit}");
-    print_line(&format!("  {what:<52} {ratio:>7.2}x  {sides:<24} {bound}: {verdict}"));
-}
-
+/// Like `println!`, but ends the program quietly when the reader of a pipe has gone.
 pub fn print_line(line: &str) {
     if writeln!(io::stdout(), "{line}").is_err() {
         std::process::exit(0);

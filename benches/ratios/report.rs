@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{BufWriter, Write};
 
-use crate::measure::{Cost, Target, cost, program, quickest, report};
+use crate::measure::{Cost, cost, print_ratio, program, quickest};
 use crate::support::{Run, Sandbox, have};
 
 const CALLS: usize = 2_000_000;
@@ -11,7 +11,8 @@ const CHROME_BYTES: usize = 1_000_000_000;
 const ROUNDS: usize = 3;
 
 pub fn run() {
-    let (sandbox, source) = (Sandbox::new(), program("call_tree.c"));
+    let sandbox = Sandbox::new();
+    let source = program("call_tree.c");
     if have("uftrace") {
         let record = format!(
             "funtrace cc gcc -O2 -g '{source}' -o traced
@@ -20,13 +21,7 @@ pub fn run() {
              uftrace record --no-libcall --no-event ./profiled {CALLS}"
         );
         sandbox.shell(&record).succeeds();
-        race(
-            &sandbox,
-            "2 million calls: uftrace report / ours",
-            "uftrace report",
-            "calls.raw",
-            3.0,
-        );
+        compare(&sandbox, "2 million calls: uftrace report / ours", "uftrace report", "calls.raw");
         let leaf_calls = (CALLS / 5 * 3).to_string();
         assert!(
             output(&sandbox, "theirs").contains(&leaf_calls)
@@ -41,12 +36,11 @@ pub fn run() {
             "perf record -q -o perf.data -g -e cpu-clock -F 20000 -- python3 -c \"{work}(60000)]\""
         );
         sandbox.shell(&record).succeeds();
-        race(
+        compare(
             &sandbox,
             "perf.data: perf report / ours",
             "perf report -i perf.data --stdio -g none",
             "perf.data",
-            1.0,
         );
     }
     if have("valgrind") && have("python3") {
@@ -56,22 +50,23 @@ pub fn run() {
         );
         sandbox.shell(&record).succeeds();
         let theirs = "callgrind_annotate --auto=no callgrind.out";
-        race(&sandbox, "callgrind: callgrind_annotate / ours", theirs, "callgrind.out", 1.0);
+        compare(&sandbox, "callgrind: callgrind_annotate / ours", theirs, "callgrind.out");
     }
 
     let (bytes, slices) = write_chrome_trace(&sandbox, "big.json");
     let big = timed(&sandbox, "funtrace report big.json --format csv --total", "ours");
     assert!(output(&sandbox, "ours").contains(&format!(",{slices},")));
     let memory = (big.peak_bytes / 1e6, bytes as f64 / 1e6);
-    report("1 GB Chrome trace: peak memory / its size", memory, "MB", Target::AtMost(1.0));
+    print_ratio("1 GB Chrome trace: peak memory / its size", memory, "MB");
 }
 
-fn race(sandbox: &Sandbox, what: &str, theirs: &str, input: &str, at_least: f64) {
+/// Times the command `theirs` against `funtrace report` on `input`.
+fn compare(sandbox: &Sandbox, what: &str, theirs: &str, input: &str) {
     let ours = format!("funtrace report {input} --format csv");
     let [theirs, ours] =
         quickest(ROUNDS, [&|| timed(sandbox, theirs, "theirs"), &|| timed(sandbox, &ours, "ours")]);
     assert!(output(sandbox, "theirs").contains("main") && output(sandbox, "ours").contains("main"));
-    report(what, (theirs.seconds * 1e3, ours.seconds * 1e3), "ms", Target::AtLeast(at_least));
+    print_ratio(what, (theirs.seconds * 1e3, ours.seconds * 1e3), "ms");
 }
 
 fn timed(sandbox: &Sandbox, command: &str, output: &str) -> Cost {

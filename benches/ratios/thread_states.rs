@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::measure::{cost, print_line, program, quickest};
+use crate::measure::{cost, print_ratio, program, quickest};
 use crate::support::{Run, Sandbox};
 
 pub fn run() {
@@ -14,10 +14,7 @@ pub fn run() {
         let mut app = sandbox.command("./app");
         cost(app.args(argument).env("FUNTRACE_SCHED", source).stderr(Stdio::null()))
     };
-    let row = |what: &str, on: f64, off: f64| {
-        let sides = format!("{:.1} / {:.1} µs", on * 1e6, off * 1e6);
-        print_line(&format!("  {what:<52} {:>7.2}x  {sides}", on / off));
-    };
+    let row = |what: &str, on: f64, off: f64| print_ratio(what, (on * 1e6, off * 1e6), "µs");
     for (what, argument, count, rounds) in [
         ("start-up and exit", None, 1.0, 50),
         ("a thread's start and end", Some("threads"), 1e3, 5),

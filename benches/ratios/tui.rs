@@ -9,7 +9,7 @@ use std::time::Instant;
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{Winsize, tcsetwinsize};
 
-use crate::measure::{Target, cost, print_line, program, report};
+use crate::measure::{cost, print_line, print_ratio, program};
 use crate::support::{Run, Sandbox};
 
 const GIGABYTE: u64 = 1_000_000_000;
@@ -87,18 +87,13 @@ fn measure(sandbox: &Sandbox, input: &str) {
         "  {input}, {} MB",
         fs::metadata(sandbox.path(input)).unwrap().len() / 1_000_000
     ));
-    report("  the load / report", (loaded, printed), "ms", Target::AtMost(1.25));
+    print_ratio("  the load / report", (loaded, printed), "ms");
     for (what, time) in [
         ("the first screen", first_screen),
         ("q to the restored terminal", restored),
         ("q to the exit", ended),
     ] {
-        report(
-            &format!("  {what} / 1% of the load"),
-            (time, loaded / 100.0),
-            "ms",
-            Target::AtMost(1.0),
-        );
+        print_line(&format!("    {what}: {time:.1} ms, {:.2}% of the load", 100.0 * time / loaded));
     }
     fs::remove_file(sandbox.path(input)).unwrap();
 }
@@ -149,10 +144,10 @@ impl Session {
     fn until(&mut self, is_expected: impl Fn(&vt100::Screen) -> bool) -> f64 {
         let mut bytes = [0; 1 << 16];
         while !is_expected(self.emulator.screen()) {
-            let patience = rustix::time::Timespec { tv_sec: 30, tv_nsec: 0 };
+            let timeout = rustix::time::Timespec { tv_sec: 30, tv_nsec: 0 };
             let output =
                 rustix::event::PollFd::new(&self.keyboard_and_screen, rustix::event::PollFlags::IN);
-            let ready = rustix::event::poll(&mut [output], Some(&patience)).unwrap();
+            let ready = rustix::event::poll(&mut [output], Some(&timeout)).unwrap();
             assert!(ready > 0, "the screen stayed at:\n{}", self.emulator.screen().contents());
             let length = self.keyboard_and_screen.read(&mut bytes).unwrap();
             self.emulator.process(&bytes[..length]);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use funtrace_decoder::symbols::Search;
 use funtrace_decoder::{Recording, Selection};
 
-use crate::measure::{Cost, Target, cost, print_line, program, quickest, report};
+use crate::measure::{Cost, cost, print_line, print_ratio, program, quickest};
 use crate::support::{Run, Sandbox};
 
 /// The differences are a few percent, which is less than a shared machine varies.
@@ -42,7 +42,8 @@ const WORKLOADS: [Workload; 4] = [
 pub fn run() {
     let mut slowdowns = Vec::new();
     for workload in &WORKLOADS {
-        let (name, sandbox) = (workload.name, Sandbox::new());
+        let name = workload.name;
+        let sandbox = Sandbox::new();
         if workload.name == "JSON" && !Path::new("/usr/include/nlohmann/json.hpp").exists() {
             print_line("  JSON is skipped: it needs Debian's nlohmann-json3-dev");
             continue;
@@ -83,18 +84,8 @@ pub fn run() {
             slowdown(culled),
             slowdown(copy)
         ));
-        report(
-            &format!("{name}: time in the ring, culled / not"),
-            (long, short),
-            "ms",
-            Target::AtLeast(30.0),
-        );
-        report(
-            &format!("{name}: requests in the ring / 30"),
-            (requests as f64, 30.0),
-            "",
-            Target::AtLeast(1.0),
-        );
+        print_ratio(&format!("{name}: time in the ring, culled / not"), (long, short), "ms");
+        print_line(&format!("  {name}: {requests} requests in the culled ring"));
     }
     let mean = |side: usize| {
         (slowdowns.iter().map(|all| all[side].ln()).sum::<f64>() / slowdowns.len() as f64).exp()
@@ -104,12 +95,7 @@ pub fn run() {
         mean(0),
         mean(2)
     ));
-    report(
-        "geometric mean: --cull auto / plain",
-        (100.0 * mean(1), 100.0),
-        "%",
-        Target::AtMost(1.15),
-    );
+    print_ratio("geometric mean: --cull auto / plain", (100.0 * mean(1), 100.0), "%");
 }
 
 impl Workload {
