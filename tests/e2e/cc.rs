@@ -207,9 +207,8 @@ fn definitions_are_defaults_that_the_environment_overrides() {
     let sandbox = sources();
     let build = "funtrace cc gcc -O2 app.c -DFUNTRACE_LOG_BUF_SIZE=0";
     check_build(&sandbox, &format!("{build}; export FUNTRACE_LOG_BUF_SIZE=16"));
-    sandbox
-        .shell("rm funtrace.raw; ./a.out; ! funtrace decode funtrace.raw | grep leaf")
-        .succeeds();
+    sandbox.shell("rm funtrace.raw; ./a.out").succeeds();
+    assert_eq!(sandbox.call_paths(), "");
     let trapped = "ulimit -c 0; funtrace cc gcc host.c -D FUNTRACE_NO_SIGTRAP; ./a.out";
     sandbox.shell(trapped).exits_with(128 + libc::SIGTRAP);
 }

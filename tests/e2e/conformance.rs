@@ -1,22 +1,20 @@
 //! The cases of `tests/conformance`, in each configuration.
 
 use std::fs;
-use std::path::Path;
 
 use funtrace_decoder::Recording;
 
-use crate::support::{FUNTRACE, Run, Sandbox, check_every_cut, have};
-
-const RUNNER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/conformance/run.py");
+use crate::support::{Run, Sandbox, binaries, check_every_cut, have, repository_file};
 
 fn conforms(config: &str) {
     if !(have("python3") && have(config.split('-').next().unwrap())) {
         return;
     }
-    let (sandbox, programs) = (Sandbox::new(), Path::new(FUNTRACE).parent().unwrap());
+    let sandbox = Sandbox::new();
+    let runner = repository_file("tests/conformance/run.py");
     for group in ["core", "exact", "survive", "crash"] {
         let options = ["--config", config, "--group", group, "--keep", ".", "--bin"];
-        sandbox.command("python3").arg(RUNNER).args(options).arg(programs).succeeds();
+        sandbox.command("python3").arg(&runner).args(options).arg(binaries()).succeeds();
     }
     for case in fs::read_dir(sandbox.path("exact")).unwrap() {
         let trace = case.unwrap().path().join("funtrace.raw");

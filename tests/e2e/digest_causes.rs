@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Run, Sandbox, program, skip};
+use crate::support::{Run, Sandbox, kernel_allows_perf, program};
 
 /// The `cause` of the JSON digest of `causes.c`.
 fn verdict(planted: &str, run_flags: &str) -> Value {
@@ -31,15 +31,16 @@ fn verdict(planted: &str, run_flags: &str) -> Value {
     digest["cause"].take()
 }
 
-/// Checks the first paragraph. `with_states` needs the privilege to watch the scheduler.
+/// Checks that the first paragraph has the phrases `always`, and also the phrases `with_states` if
+/// the kernel lets us record thread states.
 #[track_caller]
-fn assert_names(verdict: &Value, always: &[&str], with_states: &[&str]) {
+fn assert_says(verdict: &Value, always: &[&str], with_states: &[&str]) {
     let text = verdict["text"][0].as_str().unwrap();
-    let has_states = verdict["causes"][0]["findings"][0]["state"] != "unknown";
-    if !has_states {
-        skip("there are no thread states here");
+    let mut expected = always.to_vec();
+    if kernel_allows_perf() {
+        expected.extend(with_states);
     }
-    for words in always.iter().chain(with_states.iter().filter(|_| has_states)) {
+    for words in expected {
         assert!(
             text.starts_with("`serve` took ") && text.contains(words),
             "no {words:?} in: {text}"
@@ -55,18 +56,18 @@ fn a_rare_expensive_call() {
         "`hash_row` (1,000 calls)",
         "frame 121",
     ];
-    assert_names(&verdict("rare", ""), &always, &["`rebuild_index`, running"]);
+    assert_says(&verdict("rare", ""), &always, &["`rebuild_index`, running"]);
 }
 
 #[test]
 fn a_loop_that_ran_longer() {
     let always = ["`scan_rows`", "more calls of `match_row`: 15,000 against a typical 10"];
-    assert_names(&verdict("loop", ""), &always, &["`scan_rows`, running"]);
+    assert_says(&verdict("loop", ""), &always, &["`scan_rows`, running"]);
 }
 
 #[test]
 fn a_loop_that_ran_longer_without_calls() {
-    assert_names(
+    assert_says(
         &verdict("slower", ""),
         &["`checksum` itself", "one slower call"],
         &["itself, running"],
@@ -75,21 +76,22 @@ fn a_loop_that_ran_longer_without_calls() {
 
 #[test]
 fn a_sleep() {
-    assert_names(&verdict("sleep", ""), &["`write_log` itself"], &["itself, asleep"]);
+    assert_says(&verdict("sleep", ""), &["`write_log` itself"], &["itself, asleep"]);
 }
 
 #[test]
 fn a_contended_mutex() {
     let with_states = ["itself, asleep", "hread `compactor` (", "`compact_table`"];
-    assert_names(&verdict("mutex", ""), &["`lock_table` itself"], &with_states);
+    assert_says(&verdict("mutex", ""), &["`lock_table` itself"], &with_states);
 }
 
 #[test]
 fn preemption() {
     let verdict = verdict("preemption", "");
-    assert_names(&verdict, &["`encode`"], &["was spent waiting for a CPU during `encode`"]);
-    let kind = &verdict["causes"][0]["findings"][0]["kind"];
-    assert!(kind == "waiting_for_cpu" || verdict["causes"][0]["findings"][0]["state"] == "unknown");
+    assert_says(&verdict, &["`encode`"], &["was spent waiting for a CPU during `encode`"]);
+    if kernel_allows_perf() {
+        assert_eq!(verdict["causes"][0]["findings"][0]["kind"], "waiting_for_cpu");
+    }
 }
 
 #[test]
@@ -111,7 +113,7 @@ fn uniform_and_noisy_requests_get_no_invented_cause() {
 #[test]
 fn the_slowest_call_of_a_run_needs_no_flags() {
     let verdict = verdict("rare", "--slowest serve");
-    assert_names(
+    assert_says(
         &verdict,
         &["against a typical", "was in `lookup` → `rebuild_index`"],
         &["running"],

@@ -1,7 +1,7 @@
 //! `funtrace doctor` names the cause, and its commands mend it.
 
 use crate::cc::sources;
-use crate::support::{Run, Sandbox, have};
+use crate::support::{Run, Sandbox, have, kernel_allows_perf};
 
 /// What it says of `a.out` and its libraries, once `build` has made them.
 #[track_caller]
@@ -96,6 +96,7 @@ fn the_machine_and_the_environment_are_checked_without_a_program() {
     for topic in ["TSC", "perf", "ftrace", "patching", "=0 turns tracing off"] {
         assert!(report.contains(topic), "{topic}\n{report}");
     }
+    assert_eq!(report.contains("perf events work"), kernel_allows_perf(), "{report}");
 }
 
 #[test]

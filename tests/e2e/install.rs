@@ -1,9 +1,7 @@
 //! Build systems, the installed prefix and the release tarball.
 
-use std::path::Path;
-
 use crate::cc::{C_PATHS, CXX_PATHS, check_build, sources};
-use crate::support::{FUNTRACE, Run, Sandbox, have};
+use crate::support::{Run, Sandbox, binaries, have, repository_file};
 
 const PROJECT: &str = "cmake_minimum_required(VERSION 3.18)
 project(app C CXX)
@@ -102,8 +100,8 @@ fn the_tarball_has_all_that_a_user_needs() {
         return;
     }
     let sandbox = sources();
-    let mut package = sandbox.command(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/package"));
-    package.arg("out").env("PROGRAMS", Path::new(FUNTRACE).parent().unwrap()).succeeds();
+    let mut package = sandbox.command(repository_file("scripts/package"));
+    package.arg("out").env("PROGRAMS", binaries()).succeeds();
     let unpack = "tar xf out/*.tar.gz; mv funtrace-*-linux usr; PATH=$PWD/usr/bin:$PATH";
     check_build(&sandbox, &format!("{unpack}; funtrace cc gcc -O2 app.c"));
     sandbox.shell("usr/bin/funtrace-decode funtrace.raw | grep -q leaf").succeeds();

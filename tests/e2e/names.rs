@@ -35,6 +35,7 @@ impl App {
         app
     }
 
+    /// Runs a script that changes the files of the build.
     fn then(self, script: &str) -> App {
         self.sandbox.shell(script).succeeds();
         self
@@ -79,7 +80,7 @@ impl App {
     }
 
     #[track_caller]
-    fn has_names_and_lines(&self) {
+    fn assert_names_and_lines(&self) {
         assert_eq!(self.describe("_ZNK3geo3Box4areaEv"), ["geo::Box::area() const names.cpp:110"]);
         assert_eq!(self.describe("_Z5twiceIsET_S0_"), ["twice<short>(short) names.cpp:120"]);
         assert_eq!(self.describe("__natural"), ["natural names.cpp:140"]);
@@ -98,37 +99,45 @@ fn linkers() -> impl Iterator<Item = String> {
 
 #[test]
 fn dwarf_4() {
-    builds("-gdwarf-4").for_each(|app| app.has_names_and_lines());
+    for app in builds("-gdwarf-4") {
+        app.assert_names_and_lines();
+    }
 }
 
 #[test]
 fn dwarf_5() {
-    builds("-gdwarf-5").for_each(|app| app.has_names_and_lines());
+    for app in builds("-gdwarf-5") {
+        app.assert_names_and_lines();
+    }
 }
 
 #[test]
 fn line_tables_only() {
-    builds("-g1").for_each(|app| app.has_names_and_lines());
+    for app in builds("-g1") {
+        app.assert_names_and_lines();
+    }
 }
 
 #[test]
 fn link_time_optimization() {
-    App::build("g++", "-flto").has_names_and_lines();
+    App::build("g++", "-flto").assert_names_and_lines();
 }
 
 #[test]
 fn compressed_sections() {
     for method in ["zlib", "zlib-gnu", "zstd"] {
         let compress = format!("objcopy --compress-debug-sections={method} app");
-        builds("").for_each(|app| app.then(&compress).has_names_and_lines());
+        for app in builds("") {
+            app.then(&compress).assert_names_and_lines();
+        }
     }
 }
 
 #[test]
 fn split_dwarf() {
     for app in builds("-gsplit-dwarf -gdwarf-4").chain(builds("-gsplit-dwarf -gdwarf-5")) {
-        app.has_names_and_lines();
-        app.then("rm names.dwo").has_names_and_lines();
+        app.assert_names_and_lines();
+        app.then("rm names.dwo").assert_names_and_lines();
     }
 }
 
@@ -139,8 +148,8 @@ const SPLIT_OFF: &str = "objcopy --only-keep-debug app info; strip app
 fn debug_link() {
     for app in builds("").chain(builds("-Wl,--build-id=none")) {
         let app = app.then(SPLIT_OFF);
-        app.has_names_and_lines();
-        app.then("mkdir .debug; mv info .debug").has_names_and_lines();
+        app.assert_names_and_lines();
+        app.then("mkdir .debug; mv info .debug").assert_names_and_lines();
     }
 }
 
@@ -159,21 +168,23 @@ fn debug_dir() {
     for app in builds("") {
         let app = app.then(SPLIT_OFF).then("mkdir away; mv info away");
         assert!(!app.open().unwrap().has_lines());
-        app.with_debug_dir("away").has_names_and_lines();
+        app.with_debug_dir("away").assert_names_and_lines();
     }
 }
 
 #[test]
 fn build_id_folder() {
-    builds("").for_each(|app| app.with_build_id_folder().has_names_and_lines());
+    for app in builds("") {
+        app.with_build_id_folder().assert_names_and_lines();
+    }
 }
 
 #[test]
 fn a_debug_file_stands_in_for_a_deleted_or_rebuilt_binary() {
     for flags in linkers().chain(["-no-pie".to_owned()]) {
         let app = App::build("g++", &flags).with_build_id_folder().then("rm app");
-        app.has_names_and_lines();
-        app.then("cp /bin/sh app").has_names_and_lines();
+        app.assert_names_and_lines();
+        app.then("cp /bin/sh app").assert_names_and_lines();
     }
 }
 
@@ -247,7 +258,9 @@ fn damage_to_a_binary_never_panics() {
     let mut named = 0;
     for _ in 0..300 {
         let mut damaged = whole.clone();
-        (0..40).for_each(|_| damaged[random() % whole.len()] = random() as u8);
+        for _ in 0..40 {
+            damaged[random() % whole.len()] = random() as u8;
+        }
         app.sandbox.write("app", damaged);
         let Ok(binary) = app.open() else { continue };
         for &(_, address, offset) in &app.symbols {

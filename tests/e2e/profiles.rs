@@ -1,14 +1,11 @@
-//! `report`, `diff`, `annotate`, `flame` and `sample`, on fresh recordings by the real tools.
+//! `report`, `diff`, `annotate` and `flame`, on fresh recordings by the real tools.
 
 use std::collections::BTreeMap;
-use std::os::unix::process::CommandExt;
-use std::time::Duration;
 
 use regex::Regex;
-use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 
-use crate::support::{Run, Sandbox, have, have_python_module, program, skip};
+use crate::support::{Run, Sandbox, have, have_python_module, program, repository_file, skip};
 
 const OWN_FUNCTIONS: [&str; 6] = ["heavy", "tunable", "clear", "descend", "serve", "main"];
 const PERF_RECORD: &str = "perf record -q -N --no-bpf-event";
@@ -22,7 +19,8 @@ fn built_by(compiler: &str) -> Sandbox {
     sandbox
 }
 
-fn with_perf() -> Option<Sandbox> {
+/// A sandbox with `costs`, if perf is installed and may record.
+pub fn with_perf() -> Option<Sandbox> {
     with_perf_that_takes("")
 }
 
@@ -36,12 +34,12 @@ fn with_perf_that_takes(flag: &str) -> Option<Sandbox> {
     works.then_some(sandbox)
 }
 
-fn json(sandbox: &Sandbox, command: &str) -> Value {
+pub fn json(sandbox: &Sandbox, command: &str) -> Value {
     serde_json::from_str(&sandbox.funtrace(command).arg("--format=json").succeeds().stdout).unwrap()
 }
 
 /// The values of `column` that are not zero, by function.
-fn column(report: &Value, column: &str) -> BTreeMap<String, u64> {
+pub fn column(report: &Value, column: &str) -> BTreeMap<String, u64> {
     let rows = report["rows"].as_array().unwrap().iter();
     let values = rows
         .map(|row| (row["function"].as_str().unwrap().to_owned(), row[column].as_u64().unwrap()));
@@ -135,7 +133,7 @@ fn namesakes_in_two_modules_keep_their_own_totals() {
 
 #[test]
 fn perf_self_costs_equal_perf_reports() {
-    let Some(sandbox) = with_perf() else { return };
+    let Some(sandbox) = with_perf_that_takes("-g") else { return };
     let events = "-o perf.data -g -e cpu-clock -e page-faults/period=1/";
     sandbox.shell(&format!("{PERF_RECORD} {events} sh -c './costs 900; ./costs 300'")).succeeds();
     let tables = sandbox
@@ -168,7 +166,7 @@ fn perf_self_costs_equal_perf_reports() {
 
 #[test]
 fn compressed_perf_data_is_read_whole_or_up_to_a_cut() {
-    let Some(sandbox) = with_perf_that_takes("-z") else { return };
+    let Some(sandbox) = with_perf_that_takes("-z -g") else { return };
     // Small buffers make perf compress many times, and split records between the pieces.
     let record = format!("{PERF_RECORD} -z -m 16 -g -e cpu-clock -F 5000");
     let script = format!(
@@ -206,59 +204,6 @@ fn the_folder_of_a_threaded_perf_is_refused_by_name() {
 }
 
 #[test]
-fn parallel_samples_share_one_file() {
-    let Some(sandbox) = with_perf() else { return };
-    let script = "for code in 0 1 2 3 4 5 6 7; do
-                      (set +e; funtrace sample -o runs -- ./costs 600 0 $code; echo $? >> codes) &
-                  done; wait; sort codes | xargs";
-    assert_eq!(sandbox.shell(script).succeeds().stdout, "0 1 2 3 4 5 6 7\n");
-    assert_eq!(json(&sandbox, "diff runs runs")["base_runs"], 8);
-    assert_eq!(
-        json(&sandbox, "report runs --by thread --where function=heavy")["rows"]
-            .as_array()
-            .unwrap()
-            .len(),
-        8
-    );
-}
-
-#[test]
-fn sample_keeps_an_interrupted_run() {
-    let Some(sandbox) = with_perf() else { return };
-    let mut sample = sandbox.funtrace("sample -o runs -e cpu-clock -- sh -c");
-    let mut child =
-        sample.arg("./costs 600; touch ready; exec sleep 60").process_group(0).spawn().unwrap();
-    while !sandbox.path("ready").exists() && child.try_wait().unwrap().is_none() {
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    kill_process_group(Pid::from_child(&child), Signal::INT).unwrap();
-    // Under a background job the program inherits an ignored SIGINT, and ends by perf's SIGTERM.
-    assert!(matches!(child.wait().unwrap().code(), Some(130 | 143)));
-    assert!(column(&json(&sandbox, "report runs"), "self").contains_key("heavy"));
-}
-
-#[test]
-fn sample_says_what_is_wrong_and_harms_no_file() {
-    let Some(sandbox) = with_perf() else { return };
-    sandbox.write("notes", "precious");
-    assert!(sandbox.funtrace("sample -o notes -- ./costs").fails().contains("cannot add to notes"));
-    assert_eq!(sandbox.read("notes"), b"precious");
-    assert!(sandbox.funtrace("sample -o runs -- ./absent").fails().contains("no such program"));
-    assert!(
-        sandbox
-            .funtrace("sample -o runs --perf-bin absent -- ./costs")
-            .fails()
-            .contains("--perf-bin")
-    );
-    assert!(
-        sandbox
-            .funtrace("sample -o runs -e nonsense -- ./costs")
-            .fails()
-            .contains("recorded nothing")
-    );
-}
-
-#[test]
 fn diff_fails_on_a_regression_beyond_the_noise() {
     let sandbox = Sandbox::new();
     for run in 0..8 {
@@ -288,10 +233,7 @@ fn the_flame_graph_zooms_and_searches_in_chromium() {
     sandbox
         .shell("funtrace flame new -o plain.svg; funtrace flame new --base base -o change.svg")
         .succeeds();
-    sandbox
-        .command("python3")
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/flame_clicks.py"))
-        .succeeds();
+    sandbox.command("python3").arg(repository_file("tests/e2e/flame_clicks.py")).succeeds();
 }
 
 #[test]

@@ -9,36 +9,39 @@ use crate::support::{Run, Sandbox, check_every_cut, have, program};
 const SEEDS: u32 = 10;
 
 /// A function, the position of its caller if that is in the same list, and whether it returned.
-type Made = (String, Option<usize>, bool);
+type ScriptCall = (String, Option<usize>, bool);
 
 /// The calls whose entries the ring still has.
-fn traced(recording: &Recording) -> Vec<Made> {
+fn traced(recording: &Recording) -> Vec<ScriptCall> {
     let trace = recording.trace(&Selection::default(), &Search::default()).unwrap();
-    let (mut made, mut open) = (Vec::new(), Vec::new());
+    let mut calls = Vec::new();
+    let mut open = Vec::new();
     for call in trace.threads.iter().flat_map(|thread| &thread.calls) {
         let name = trace[call.function].name.split('(').next().unwrap();
         assert!(!call.notes().intersects(Notes::END_GUESSED | Notes::RUNNING), "{name}");
         let is_listed = !call.notes().contains(Notes::ENTRY_LOST) && !name.starts_with("__");
         open.truncate(call.depth() as usize);
         let caller = open.last().copied().flatten();
-        open.push(is_listed.then_some(made.len()));
-        made.extend(is_listed.then(|| (name.to_owned(), caller, call.notes().is_empty())));
+        open.push(is_listed.then_some(calls.len()));
+        if is_listed {
+            calls.push((name.to_owned(), caller, call.notes().is_empty()));
+        }
     }
-    made
+    calls
 }
 
 /// The last `count` calls that the program printed.
-fn reported(printed: &str, count: usize) -> Vec<Made> {
+fn reported(printed: &str, count: usize) -> Vec<ScriptCall> {
     let skipped = printed.lines().count().checked_sub(count).expect("no call is invented");
-    let made = printed.lines().skip(skipped).map(|line| {
+    let calls = printed.lines().skip(skipped).map(|line| {
         let words: Vec<&str> = line.split(' ').collect();
         let caller = words[1].parse().ok().and_then(|line: usize| line.checked_sub(skipped));
         (words[0].to_owned(), caller, words[2] == "1")
     });
-    made.collect()
+    calls.collect()
 }
 
-fn plays_truly(mode: &str, compiler: &str) {
+fn trace_matches_the_script(mode: &str, compiler: &str) {
     if !have(compiler) {
         return;
     }
@@ -62,20 +65,20 @@ fn plays_truly(mode: &str, compiler: &str) {
 
 #[test]
 fn gcc_pg() {
-    plays_truly("pg", "g++");
+    trace_matches_the_script("pg", "g++");
 }
 
 #[test]
 fn gcc_finstrument() {
-    plays_truly("finstrument", "g++");
+    trace_matches_the_script("finstrument", "g++");
 }
 
 #[test]
 fn clang_finstrument() {
-    plays_truly("finstrument", "clang++");
+    trace_matches_the_script("finstrument", "clang++");
 }
 
 #[test]
 fn clang_xray() {
-    plays_truly("xray", "clang++");
+    trace_matches_the_script("xray", "clang++");
 }

@@ -260,8 +260,7 @@ fn check_plugin(sandbox: &Sandbox) -> String {
 #[test]
 fn todays_plugin_is_traced_in_a_released_executable() {
     let sandbox = with_released_server();
-    let mut build = sandbox.funtrace("cc gcc -O2 -g -pthread -shared -fPIC -o plugin.so");
-    build.arg(program("released/plugin.c")).succeeds();
+    sandbox.build("gcc -shared -fPIC", "released/plugin.c", "plugin.so");
     assert_eq!(check_plugin(&sandbox), RELEASED_LAYOUT);
 }
 
@@ -269,7 +268,6 @@ fn todays_plugin_is_traced_in_a_released_executable() {
 fn a_released_plugin_is_traced_in_todays_executable() {
     let sandbox = Sandbox::new();
     build_as_released(&sandbox, "plugin", "plugin.c", "plugin.so");
-    let mut build = sandbox.funtrace("cc gcc -O2 -g -pthread -o server");
-    build.arg(program("released/server.c")).succeeds();
+    sandbox.build("gcc", "released/server.c", "server");
     check_plugin(&sandbox);
 }

@@ -1,4 +1,5 @@
-//! Everything at once, for two seconds or for `SOAK_SECONDS`, up to 150.
+//! Snapshots of a process that is busy with threads and signals. It runs for two seconds, or for
+//! `SOAK_SECONDS`, which can be up to 150.
 
 use funtrace_decoder::symbols::Search;
 use funtrace_decoder::trace::{Nanos, Notes};

@@ -6,7 +6,7 @@ use funtrace_decoder::symbols::Search;
 use funtrace_decoder::trace::{Call, Notes, Thread};
 use funtrace_decoder::{Recording, Selection};
 
-use crate::support::{Run, Sandbox, have, program, skip};
+use crate::support::{Run, Sandbox, have, is_root, program, skip};
 
 const DEADLOCK: [&str; 3] = [
     "credit: transfer* take_own take_other*",
@@ -67,8 +67,8 @@ fn run_forwards_signals_and_says_what_each_thread_was_in() {
         let outcome =
             jobs(&sandbox, &format!("start funtrace run ./stuck; kill -{signal} $job; finish"));
         assert_eq!(outcome.stdout.trim(), code);
-        for said in [ending, "\"debit\" was in\n    take_other (", "wrote funtrace.raw"] {
-            assert!(outcome.stderr.contains(said), "{}", outcome.stderr);
+        for phrase in [ending, "\"debit\" was in\n    take_other (", "wrote funtrace.raw"] {
+            assert!(outcome.stderr.contains(phrase), "{}", outcome.stderr);
         }
         assert_eq!(snapshots(&sandbox, "funtrace.raw"), [DEADLOCK]);
     }
@@ -110,8 +110,8 @@ fn run_says_why_there_is_no_trace() {
         ("FUNTRACE_LOG_BUF_SIZE=0 funtrace run ./traced", "FUNTRACE_LOG_BUF_SIZE=0"),
         ("funtrace run -o /dev/full ./traced", "cannot write /dev/full: No space left"),
     ] {
-        let said = sandbox.shell(command).exits_with(3).stderr;
-        assert!(said.contains(reason) && !said.contains("wrote"), "{command}: {said}");
+        let stderr = sandbox.shell(command).exits_with(3).stderr;
+        assert!(stderr.contains(reason) && !stderr.contains("wrote"), "{command}: {stderr}");
     }
     assert!(sandbox.funtrace("run ./absent").fails().contains("cannot run ./absent"));
     assert!(sandbox.funtrace("run -o no/t.raw ./traced").fails().contains("cannot write no/t.raw"));
@@ -203,10 +203,14 @@ fn snapshot_says_why_it_cannot_read_a_process() {
         assert!(error.contains(cause), "{command}: {error}");
     }
     assert!(!sandbox.path("funtrace.raw").exists());
+}
 
-    if !rustix::process::geteuid().is_root() {
-        return skip("only root can start a process as another user");
+#[test]
+fn snapshot_may_not_read_another_users_process() {
+    if !is_root() {
+        return;
     }
+    let sandbox = Sandbox::new();
     let script = "cp $(command -v funtrace) .; chmod 755 .
          setpriv --reuid=65534 --regid=65534 --clear-groups ./funtrace snapshot $$; true";
     assert!(sandbox.shell(script).fails().contains("no permission"));

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use object::LittleEndian as LE;
 use object::read::elf::{ElfFile64, ProgramHeader};
 
-use crate::support::{Run, Sandbox};
+use crate::support::{Run, Sandbox, repository_file};
 
 const SOURCE: &str = r#"#include <funtrace.h>
 #include <pthread.h>
@@ -40,9 +40,10 @@ fn shared_chunks(mut file: &[u8]) -> Vec<(&str, &[u8])> {
     let shared = "PROCMAPS FUNTRACE CMD LINE THREADID TRACEBUF FTRACETX ENDTRACE";
     let mut chunks = Vec::new();
     while !file.is_empty() {
-        let (tag, payload);
-        (tag, (payload, file)) = (&file[..8], file[16..].split_at(word(&file[8..]) as usize));
-        chunks.push((str::from_utf8(tag).unwrap(), payload));
+        let tag = str::from_utf8(&file[..8]).unwrap();
+        let (payload, rest) = file[16..].split_at(word(&file[8..]) as usize);
+        chunks.push((tag, payload));
+        file = rest;
     }
     chunks.retain(|(tag, _)| shared.contains(tag));
     chunks
@@ -100,9 +101,11 @@ fn our_files_have_the_form_that_the_original_reads() {
             sandbox.shell(&script).succeeds();
             let file = sandbox.read("funtrace.raw");
             let chunks = shared_chunks(&file);
-            let each = chunks.split_inclusive(|(tag, _)| *tag == "ENDTRACE");
-            assert_eq!(each.clone().count(), snapshots);
-            each.for_each(|snapshot| check_snapshot(&sandbox, snapshot, entry_flags));
+            let written = chunks.split_inclusive(|(tag, _)| *tag == "ENDTRACE");
+            assert_eq!(written.clone().count(), snapshots);
+            for snapshot in written {
+                check_snapshot(&sandbox, snapshot, entry_flags);
+            }
         }
     }
 }
@@ -133,7 +136,8 @@ fn a_binary_that_is_rebuilt_or_gone_never_gives_wrong_names() {
 
 #[test]
 fn a_file_of_version_1_decodes_as_it_always_has() {
-    let (sandbox, traces) = (Sandbox::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/traces"));
+    let sandbox = Sandbox::new();
+    let traces = repository_file("tests/traces");
     let tree =
         sandbox.funtrace("decode --format tree").arg(format!("{traces}/version1.raw")).succeeds();
     assert_eq!(tree.stdout, std::fs::read_to_string(format!("{traces}/version1.txt")).unwrap());
@@ -152,9 +156,9 @@ fn the_table_of_entry_points_only_grows() {
 fn a_second_writer_leaves_the_file_of_a_run_alone() {
     let sandbox = built("pg");
     let script = "./app; FUNTRACE_RUN= ./app; funtrace run -- ./app";
-    let said = sandbox.shell(&format!("funtrace run -- sh -c '{script}'")).succeeds().stderr;
-    assert!(said.contains("another funtrace is writing funtrace.raw"), "{said}");
-    assert!(said.contains("funtrace.raw: it is in use"), "{said}");
+    let stderr = sandbox.shell(&format!("funtrace run -- sh -c '{script}'")).succeeds().stderr;
+    assert!(stderr.contains("another funtrace is writing funtrace.raw"), "{stderr}");
+    assert!(stderr.contains("funtrace.raw: it is in use"), "{stderr}");
     let captures = |file| funtrace_decoder::Recording::open(file).unwrap().captures();
     let files = std::fs::read_dir(sandbox.dir()).unwrap().map(|entry| entry.unwrap().path());
     let traces: Vec<_> =
@@ -166,7 +170,8 @@ fn a_second_writer_leaves_the_file_of_a_run_alone() {
 fn a_run_that_records_nothing_keeps_the_older_trace() {
     let sandbox = built("pg");
     sandbox.write("funtrace.raw", "older");
-    let said = sandbox.funtrace("run -- ./app").env("FUNTRACE_LOG_BUF_SIZE", "0").succeeds().stderr;
-    assert!(said.contains("turns tracing off"), "{said}");
+    let stderr =
+        sandbox.funtrace("run -- ./app").env("FUNTRACE_LOG_BUF_SIZE", "0").succeeds().stderr;
+    assert!(stderr.contains("turns tracing off"), "{stderr}");
     assert_eq!(sandbox.read("funtrace.raw"), b"older");
 }

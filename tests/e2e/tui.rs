@@ -35,7 +35,7 @@ fn assert_restored(sandbox: &Sandbox, tmux: &Tmux, code: i32) -> String {
     let screen = tmux.shows(&format!("exit {code}\n"));
     assert!(screen.starts_with("the shell\n") && !screen.contains("Flame Graph"), "{screen}");
     assert_eq!(sandbox.read("modes.before"), sandbox.read("modes.after"));
-    let flags = tmux.ask("display -p #{alternate_on},#{mouse_any_flag},#{cursor_flag}");
+    let flags = tmux.run("display -p #{alternate_on},#{mouse_any_flag},#{cursor_flag}");
     assert_eq!(flags, "0,0,1\n");
     screen
 }
@@ -260,9 +260,10 @@ fn signals_and_ctrl_c_restore_the_terminal() {
         let sandbox = with_stacks();
         let tmux = browse(&sandbox, "stacks.txt");
         tmux.shows("fill");
-        match signal {
-            "" => _ = tmux.press("/ C-c"),
-            _ => _ = sandbox.shell(&format!("kill -{signal} $(cat pid)")).succeeds(),
+        if signal.is_empty() {
+            tmux.press("/ C-c");
+        } else {
+            sandbox.shell(&format!("kill -{signal} $(cat pid)")).succeeds();
         }
         assert_restored(&sandbox, &tmux, code);
     }

@@ -4,17 +4,15 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
 
-use crate::support::{Perfetto, Run, Sandbox, have, have_python_module};
-
-const FIND_SLICE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/support/find_slice.py");
+use crate::support::{Perfetto, Run, Sandbox, have, have_python_module, repository_file};
 
 struct Viewer {
     process: Child,
     address: String,
     port: u16,
     timeline_path: String,
-    /// What it said before it began to serve.
-    said: String,
+    /// What it printed before it began to serve.
+    stderr: String,
 }
 
 impl Viewer {
@@ -23,12 +21,12 @@ impl Viewer {
         command.env("BROWSER", browser).env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY");
         let mut process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(process.stderr.take().unwrap()).lines().map(Result::unwrap);
-        let said = lines.take_while(|line| !line.contains("Ctrl-C")).collect();
+        let stderr = lines.take_while(|line| !line.contains("Ctrl-C")).collect();
         let address = BufReader::new(process.stdout.take().unwrap()).lines().next();
-        let address = address.unwrap_or_else(|| panic!("{said}")).unwrap();
+        let address = address.unwrap_or_else(|| panic!("{stderr}")).unwrap();
         let (port, path) = address.rsplit("127.0.0.1:").next().unwrap().split_once('/').unwrap();
         let timeline_path = format!("/{}", path.trim_end_matches(".html"));
-        Viewer { process, port: port.parse().unwrap(), timeline_path, address, said }
+        Viewer { process, port: port.parse().unwrap(), timeline_path, address, stderr }
     }
 
     fn request(&self, line: &str, host: &str) -> String {
@@ -59,7 +57,7 @@ fn browse(viewer: impl FnOnce() -> Viewer, stand_in_for_public_ui: bool) -> Opti
     let stand_in = stand_in_for_public_ui.then(|| perfetto.site());
     Some(
         Command::new("python3")
-            .args([FIND_SLICE, &viewer.address])
+            .args([&repository_file("tests/e2e/support/find_slice.py"), &viewer.address])
             .args(stand_in)
             .succeeds()
             .stdout,
@@ -123,12 +121,12 @@ fn without_a_browser_it_prints_the_tunnel() {
     for browser in ["", "absent-browser"] {
         let viewer = Viewer::start(&sandbox, "app.raw", browser);
         let tunnel = format!("ssh -N -L {0}:127.0.0.1:{0} ", viewer.port);
-        assert!(viewer.said.contains(&tunnel), "{}", viewer.said);
+        assert!(viewer.stderr.contains(&tunnel), "{}", viewer.stderr);
     }
     sandbox.shell("mkfifo opened; echo 'echo $1 > opened' > browser").succeeds();
     let viewer = Viewer::start(&sandbox, "app.raw", "sh browser");
     assert_eq!(sandbox.shell("cat opened").succeeds().stdout.trim(), viewer.address);
-    assert_eq!(viewer.said, "");
+    assert_eq!(viewer.stderr, "");
 }
 
 #[test]

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -49,6 +50,8 @@ TRACED void rally(long rounds) {
 
 int main(int argc, char** argv) {
     const char* ending = argc > 1 ? argv[1] : "";
+    // Lets funtrace and gcore read this process where Yama allows that only to its ancestors.
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
     cpu_set_t one;
     CPU_ZERO(&one);
     CPU_SET(sched_getcpu(), &one);

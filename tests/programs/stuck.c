@@ -2,6 +2,7 @@
 // With an argument it puts the terminal in raw mode and crashes instead.
 #include "../conformance/cases/case.h"
 
+#include <sys/prctl.h>
 #include <termios.h>
 
 static pthread_mutex_t locks[2] = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER};
@@ -44,6 +45,8 @@ int main(int count, char **arguments) {
         CHECK(tcsetattr(STDIN_FILENO, TCSANOW, &modes) == 0);
         raise(SIGSEGV);
     }
+    // Lets funtrace and gcore read this process where Yama allows that only to its ancestors.
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
     alarm(120);
     signal(SIGUSR1, on_usr1);
     pthread_barrier_init(&both_hold_one, NULL, 2);

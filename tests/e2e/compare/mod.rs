@@ -12,12 +12,13 @@ use crate::support::{Run, Sandbox, have, program};
 
 const CMAKE_LISTS: &str = "cmake_minimum_required(VERSION 3.21)\nproject(solver C)\n\
                            add_executable(solver solver.c)\n";
-/// Leaves only a short phase of wall time.
+/// Options that measure only wall time, with few runs.
 const QUICK: &str = "--skip-callgrind --timing-runs 2";
 
-struct Bench(Sandbox);
+/// A sandbox with two sides to compare, and ways to read the results.
+struct Fixture(Sandbox);
 
-impl std::ops::Deref for Bench {
+impl std::ops::Deref for Fixture {
     type Target = Sandbox;
 
     fn deref(&self) -> &Sandbox {
@@ -25,32 +26,31 @@ impl std::ops::Deref for Bench {
     }
 }
 
-impl Bench {
+impl Fixture {
     /// `None` if a tool is missing.
-    fn with(tools: &[&str]) -> Option<Bench> {
-        let bench = Bench(Sandbox::new());
-        bench.write("solver.c", std::fs::read(program("compare/solver.c")).unwrap());
-        tools.iter().all(|tool| have(tool)).then_some(bench)
+    fn with(tools: &[&str]) -> Option<Fixture> {
+        let fixture = Fixture(Sandbox::new());
+        fixture.write("solver.c", std::fs::read(program("compare/solver.c")).unwrap());
+        tools.iter().all(|tool| have(tool)).then_some(fixture)
     }
 
     /// With the programs `old` and `new`, which differ in `smooth`.
-    fn with_programs(tools: &[&str]) -> Option<Bench> {
-        let bench = Bench::with(tools).filter(|_| have("gcc"))?;
-        bench.sh("gcc -O2 -g solver.c -o old; gcc -O2 -g -DPASSES=8 solver.c -o new");
-        Some(bench)
+    fn with_programs(tools: &[&str]) -> Option<Fixture> {
+        let fixture = Fixture::with(&[tools, &["gcc"]].concat())?;
+        fixture.sh("gcc -O2 -g solver.c -o old; gcc -O2 -g -DPASSES=8 solver.c -o new");
+        Some(fixture)
     }
 
     /// With `repo`, whose tag `slow` follows `fast`, and which has uncommitted work of every kind.
-    fn with_repository(tools: &[&str]) -> Option<Bench> {
-        let bench =
-            Bench::with(tools).filter(|_| ["git", "cmake", "make"].into_iter().all(have))?;
-        bench.write("repo/CMakeLists.txt", CMAKE_LISTS);
-        bench.sh(
+    fn with_repository(tools: &[&str]) -> Option<Fixture> {
+        let fixture = Fixture::with(&[tools, &["git", "cmake", "make"]].concat())?;
+        fixture.write("repo/CMakeLists.txt", CMAKE_LISTS);
+        fixture.sh(
             "cd repo; cp ../solver.c .; git init -q; git add .; git commit -qm Fast; git tag fast
                   sed -i 's/PASSES 2/PASSES 8/' solver.c; git commit -qam Slow; git tag slow
                   echo staged >notes; git add notes; echo unfinished >>solver.c; echo >untracked",
         );
-        Some(bench)
+        Some(fixture)
     }
 
     /// Runs a script, free of the user's git settings, and gives its output.
@@ -119,5 +119,7 @@ impl Bench {
 
 #[track_caller]
 fn assert_has(text: &str, parts: &[&str]) {
-    parts.iter().for_each(|part| assert!(text.contains(part), "no {part:?} in:\n{text}"));
+    for part in parts {
+        assert!(text.contains(part), "no {part:?} in:\n{text}");
+    }
 }

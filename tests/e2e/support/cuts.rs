@@ -9,12 +9,13 @@ use funtrace_decoder::{Recording, Selection, Trace};
 const MAX_CUTS: usize = 100;
 
 /// The decoder moves times that coincide apart, by a nanosecond each.
-const SLACK: Nanos = Nanos(5);
+const TOLERANCE: Nanos = Nanos(5);
 
 /// Drops the events before each call's start and end in turn. The calls after the cut must be those
 /// of the whole trace, with the same parents, or with a further ancestor if a parent left no event.
 pub fn check_every_cut(recording: &Recording, name: &str) {
-    let (everything, search) = (Selection::default(), Search::default());
+    let everything = Selection::default();
+    let search = Search::default();
     let mut with_names = Vec::new();
     recording.write_with_symbols(&everything, &search, &mut with_names).unwrap();
     let recording = Recording::from_bytes(name, with_names).unwrap();
@@ -31,12 +32,13 @@ pub fn check_every_cut(recording: &Recording, name: &str) {
     }
     let rate = u128::from(recording.summary(&everything).unwrap().last().unwrap().ticks_per_second);
     let cuts = calls.iter().flat_map(|call| [call.start, call.end]);
-    for cut in cuts.step_by(1 + 2 * calls.len() / MAX_CUTS).map(|time| time - SLACK) {
+    for cut in cuts.step_by(1 + 2 * calls.len() / MAX_CUTS).map(|time| time - TOLERANCE) {
         let part = since(Some((u128::from(cut.0) * rate / 1_000_000_000) as u64));
         for thread in &whole.threads {
-            let (is_same, none) = (|other: &&Thread| other.tid == thread.tid, Thread::default());
-            let kept = part.threads.iter().find(is_same).unwrap_or(&none);
-            let (all, kept) = (Tree::new(&whole, thread), Tree::new(&part, kept));
+            let empty = Thread::default();
+            let kept = part.threads.iter().find(|other| other.tid == thread.tid).unwrap_or(&empty);
+            let all = Tree::new(&whole, thread);
+            let kept = Tree::new(&part, kept);
             if let Err(problem) = all.compare(&kept, cut) {
                 panic!("{name}, cut at {}: {problem}\nwhole:\n{all}\ncut:\n{kept}", cut.0);
             }
@@ -44,6 +46,7 @@ pub fn check_every_cut(recording: &Recording, name: &str) {
     }
 }
 
+/// The calls of one thread, each with the position of its caller.
 struct Tree<'a> {
     trace: &'a Trace,
     calls: &'a [Call],
@@ -66,11 +69,12 @@ impl<'a> Tree<'a> {
         &self.trace[self.calls[index].function].name
     }
 
+    /// Checks that `kept` has exactly those of these calls that have an event after `cut`.
     fn compare(&self, kept: &Tree, cut: Nanos) -> Result<(), String> {
-        // For each call that was kept, the same one here.
+        // Maps the position of a call here to its position in `kept`.
         let mut found = HashMap::new();
         for (index, call) in kept.calls.iter().enumerate() {
-            let is_close = |a: Nanos, b: Nanos| a.0.abs_diff(b.0) <= SLACK.0;
+            let is_close = |a: Nanos, b: Nanos| a.0.abs_diff(b.0) <= TOLERANCE.0;
             let is_same = |&own: &usize| {
                 let Call { start, end, .. } = self.calls[own];
                 is_close(end, call.end)
@@ -80,7 +84,7 @@ impl<'a> Tree<'a> {
             };
             let earliest =
                 if call.notes().contains(Notes::ENTRY_LOST) { Nanos(0) } else { call.start };
-            let first = self.calls.partition_point(|own| own.start + SLACK < earliest);
+            let first = self.calls.partition_point(|own| own.start + TOLERANCE < earliest);
             let own = (first..self.calls.len()).find(is_same);
             let own = own.ok_or_else(|| format!("{} is invented", kept.name(index)))?;
             let mut ancestors = std::iter::successors(self.parents[own], |&at| self.parents[at]);
@@ -89,17 +93,17 @@ impl<'a> Tree<'a> {
             }
             found.insert(own, index);
         }
-        let is_due = |call: &Call| {
+        let must_be_kept = |call: &Call| {
             // A thunk's return is taken for a call only with its entry, which gcc does not log.
             let is_thunk = self.trace[call.function].name.contains("thunk");
             let has_event_left = match call.notes() {
-                notes if notes.is_empty() && !is_thunk => call.end > cut + SLACK,
-                notes => call.start > cut + SLACK && !notes.contains(Notes::RESUMED),
+                notes if notes.is_empty() && !is_thunk => call.end > cut + TOLERANCE,
+                notes => call.start > cut + TOLERANCE && !notes.contains(Notes::RESUMED),
             };
             has_event_left && !call.notes().contains(Notes::ENTRY_LOST)
         };
         match (0..self.calls.len())
-            .find(|own| is_due(&self.calls[*own]) && !found.contains_key(own))
+            .find(|own| must_be_kept(&self.calls[*own]) && !found.contains_key(own))
         {
             Some(missing) => Err(format!("{} is missing", self.name(missing))),
             None => Ok(()),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 
 /// A command that runs longer than this has hung.
-const PATIENCE: Duration = Duration::from_secs(180);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(180);
 
 #[derive(Debug)]
 pub struct Outcome {
@@ -45,7 +45,7 @@ impl Run for Command {
         let pid = Pid::from_child(&child);
         let (sender, receiver) = mpsc::channel();
         thread::spawn(move || sender.send(child.wait_with_output().unwrap()));
-        let Ok(output) = receiver.recv_timeout(PATIENCE) else {
+        let Ok(output) = receiver.recv_timeout(COMMAND_TIMEOUT) else {
             let _ = kill_process(pid, Signal::KILL);
             panic!("{self:?} hung");
         };

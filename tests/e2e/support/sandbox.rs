@@ -5,17 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-pub const FUNTRACE: &str = env!("CARGO_BIN_EXE_funtrace");
-
-/// The absolute path of a file in this repository.
-pub fn repository_file(name: &str) -> String {
-    format!("{}/{name}", env!("CARGO_MANIFEST_DIR"))
-}
-
-/// The path of a file in `tests/programs`.
-pub fn program(name: &str) -> String {
-    repository_file(&format!("tests/programs/{name}"))
-}
+use super::Run;
+use super::locations::{binaries, program};
 
 pub struct Sandbox(tempfile::TempDir);
 
@@ -28,6 +19,22 @@ impl Default for Sandbox {
 impl Sandbox {
     pub fn new() -> Sandbox {
         Sandbox::default()
+    }
+
+    /// A sandbox in which `source` is built as `./program`. See [`Sandbox::build`].
+    #[track_caller]
+    pub fn with_program(compiler: &str, source: &str) -> Sandbox {
+        let sandbox = Sandbox::new();
+        sandbox.build(compiler, source, "program");
+        sandbox
+    }
+
+    /// Builds a file of `tests/programs` with `funtrace cc`. `compiler` may have options of
+    /// `funtrace cc` before it, and its own after it.
+    #[track_caller]
+    pub fn build(&self, compiler: &str, source: &str, output: &str) {
+        let arguments = format!("cc {compiler} -O2 -g -pthread -o {output}");
+        self.funtrace(&arguments).arg(program(source)).succeeds();
     }
 
     pub fn dir(&self) -> &Path {
@@ -64,16 +71,16 @@ impl Sandbox {
 
     /// `funtrace` with these arguments, which are split at spaces. `arg` adds more.
     pub fn funtrace(&self, arguments: &str) -> Command {
-        let mut command = self.command(FUNTRACE);
+        let mut command = self.command(binaries().join("funtrace"));
         command.args(arguments.split_whitespace());
         command
     }
 
     /// A shell script that stops at its first failure, with our programs on its `PATH`.
     pub fn shell(&self, script: &str) -> Command {
-        let ours = Path::new(FUNTRACE).parent().unwrap().display();
+        let path = format!("{}:{}", binaries().display(), env::var("PATH").unwrap());
         let mut command = self.command("sh");
-        command.args(["-ec", script]).env("PATH", format!("{ours}:{}", env::var("PATH").unwrap()));
+        command.args(["-ec", script]).env("PATH", path);
         command
     }
 }

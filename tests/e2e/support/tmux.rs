@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::{Run, Sandbox};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const SCREEN_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Tmux<'a>(&'a Sandbox);
 
@@ -27,30 +27,32 @@ impl<'a> Tmux<'a> {
     }
 
     /// Runs a tmux command, which is split at spaces, and returns what it prints.
-    pub fn ask(&self, command: &str) -> String {
+    pub fn run(&self, command: &str) -> String {
         self.command().args(command.split_whitespace()).succeeds().stdout
     }
 
     /// Presses keys by their names in tmux; any other word is typed.
     pub fn press(&self, keys: &str) -> &Self {
-        keys.split_whitespace().for_each(|key| _ = self.ask(&format!("send-keys {key}")));
+        for key in keys.split_whitespace() {
+            self.run(&format!("send-keys {key}"));
+        }
         self
     }
 
     /// The first cell is (0, 0).
     pub fn click(&self, column: u16, row: u16) -> &Self {
         let at = format!("\x1b[<0;{};{}", column + 1, row + 1);
-        self.ask(&format!("send-keys -l {at}M{at}m"));
+        self.run(&format!("send-keys -l {at}M{at}m"));
         self
     }
 
     pub fn resize(&self, columns: u16, rows: u16) -> &Self {
-        self.ask(&format!("resize-window -x {columns} -y {rows}"));
+        self.run(&format!("resize-window -x {columns} -y {rows}"));
         self
     }
 
     pub fn screen(&self) -> String {
-        self.ask("capture-pane -p")
+        self.run("capture-pane -p")
     }
 
     /// Waits until the screen is as expected, and returns it.
@@ -62,7 +64,7 @@ impl<'a> Tmux<'a> {
             if is_expected(&screen) {
                 return screen;
             }
-            assert!(start.elapsed() < PATIENCE, "the screen stayed at:\n{screen}");
+            assert!(start.elapsed() < SCREEN_TIMEOUT, "the screen stayed at:\n{screen}");
             thread::sleep(Duration::from_millis(20));
         }
     }

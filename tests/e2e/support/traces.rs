@@ -7,7 +7,7 @@ use funtrace_decoder::symbols::Search;
 use funtrace_decoder::trace::Call;
 use funtrace_decoder::{Recording, Selection, Trace};
 
-use super::Sandbox;
+use super::{Run, Sandbox};
 
 impl Sandbox {
     /// All of `funtrace.raw`.
@@ -20,13 +20,22 @@ impl Sandbox {
         self.selected_trace(&Selection { samples: vec![number], ..Selection::default() })
     }
 
+    /// The call stacks in `funtrace.raw`, sorted and joined by spaces: `main main;leaf`.
+    #[track_caller]
+    pub fn call_paths(&self) -> String {
+        let folded = self.funtrace("decode funtrace.raw --format folded").succeeds().stdout;
+        let mut paths: Vec<_> = folded.lines().filter_map(|line| line.rsplit_once(' ')).collect();
+        paths.sort();
+        paths.iter().map(|(path, _)| *path).collect::<Vec<_>>().join(" ")
+    }
+
     fn selected_trace(&self, selection: &Selection) -> Trace {
         let recording = Recording::open(&self.path("funtrace.raw")).unwrap();
         recording.trace(selection, &Search::default()).unwrap()
     }
 }
 
-/// The calls of all threads with their names, less those of the C library's start-up code.
+/// The calls of all threads with their names, without those whose names start with `_`.
 pub fn calls(trace: &Trace) -> impl Iterator<Item = (&str, &Call)> {
     let all = trace.threads.iter().flat_map(|thread| &thread.calls);
     all.map(|call| (&trace[call.function].name[..], call))

@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 
 #define TRACED __attribute__((noinline))
 
@@ -36,6 +37,8 @@ TRACED void *work(void *unused) {
 }
 
 int main(void) {
+    // Lets funtrace read this process where Yama allows that only to its ancestors.
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
     pthread_t threads[2];
     for (int i = 0; i < 2; i++) pthread_create(&threads[i], NULL, work, NULL);
     puts("ready");

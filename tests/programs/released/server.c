@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -61,6 +62,8 @@ UNTRACED static void print_layout_version(void) {
 int main(int argc, char **argv) {
     long requests = atol(argv[1]);
     const char *action = argc > 2 ? argv[2] : "";
+    // Lets funtrace and gcore read this process where Yama allows that only to its ancestors.
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
     setlinebuf(stdout);
     print_layout_version();
     serve_batch(requests);
