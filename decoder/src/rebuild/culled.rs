@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::{Rebuilder, Step};
+use super::{CallSink, Rebuilder, Step};
 use crate::trace::{FunctionId, Nanos};
 
 #[derive(Default)]
@@ -58,7 +58,7 @@ impl<'a> Filter<'a> {
     }
 }
 
-impl Rebuilder<'_> {
+impl<Sink: CallSink> Rebuilder<'_, Sink> {
     #[inline]
     pub(super) fn is_culled(&mut self, step: &Step) -> bool {
         if self.culled.culled.starts.is_empty() {

@@ -2,30 +2,38 @@
 
 use std::collections::BTreeMap;
 
-use funtrace_format::event::EventKind;
-
-use super::stack::Frame;
-use super::{Rebuilder, SAME_PLACE, Step};
+use super::stack::{Frame, Frames};
+use super::{CallList, CallSink, Rebuilder, SAME_PLACE, Step};
 use crate::trace::{FunctionId, Nanos, Notes};
 
 /// Frames that a jump leaves this far from where it lands may be on another stack, and alive.
-pub const APART: u64 = 64 << 10;
-
-/// The innermost frames kept of a fiber. Each switch makes a piece for every one.
-const MAX_FRAMES: usize = 512;
+pub const OTHER_STACK_DISTANCE: u64 = 64 << 10;
 
 /// The frames of fibers that are not running, by their stack pointers.
-#[derive(Default)]
-pub struct Fibers(BTreeMap<u64, Vec<Frame>>);
+pub struct Fibers<Sink: CallSink = CallList>(BTreeMap<u64, Frames<Sink>>);
 
-impl Fibers {
-    pub fn keep(&mut self, stack: u64, mut frames: Vec<Frame>) {
-        frames.drain(..frames.len().saturating_sub(MAX_FRAMES));
+impl<Sink: CallSink> Default for Fibers<Sink> {
+    fn default() -> Self {
+        Fibers(BTreeMap::new())
+    }
+}
+
+impl<Sink: CallSink> Fibers<Sink> {
+    pub(super) fn frames(&self) -> impl Iterator<Item = &Frame<Sink::Handle>> {
+        self.0.values().flatten()
+    }
+
+    pub(super) fn keep(&mut self, stack: u64, mut frames: Frames<Sink>) {
+        frames.drain(..frames.len().saturating_sub(Sink::MAX_SUSPENDED_FRAMES));
         self.0.insert(stack, frames);
     }
 
     /// Takes the frames of a fiber, up to the last one that is alive.
-    fn take(&mut self, key: Option<u64>, is_alive: impl Fn(&Frame) -> bool) -> Vec<Frame> {
+    fn take(
+        &mut self,
+        key: Option<u64>,
+        is_alive: impl Fn(&Frame<Sink::Handle>) -> bool,
+    ) -> Frames<Sink> {
         let mut frames = key.and_then(|key| self.0.remove(&key)).unwrap_or_default();
         frames.truncate(frames.iter().rposition(is_alive).map_or(0, |last| last + 1));
         frames
@@ -43,21 +51,34 @@ impl Fibers {
         (key == stack || frames.first().is_some_and(|outer| stack <= outer.stack)).then_some(key)
     }
 
-    pub fn forget(&mut self, function: FunctionId) {
+    /// The key of the nearest fiber on either side of `stack` that has a frame which `matches`.
+    fn nearest(&self, stack: u64, matches: impl Fn(&Frame<Sink::Handle>) -> bool) -> Option<u64> {
+        let below = self.0.range(..=stack).next_back();
+        let above = self.0.range(stack..).next();
+        below
+            .into_iter()
+            .chain(above)
+            .filter(|(_, frames)| frames.iter().any(&matches))
+            .map(|(&key, _)| key)
+            .min_by_key(|key| key.abs_diff(stack))
+    }
+
+    pub(super) fn forget(&mut self, function: FunctionId) {
         for frames in self.0.values_mut() {
             frames.retain(|frame| frame.callee.id != function);
         }
     }
 }
 
-impl Rebuilder<'_> {
+impl<Sink: CallSink> Rebuilder<'_, Sink> {
     /// The fibers that wait to be resumed, for lending to another thread that may resume them.
-    pub fn suspended(&mut self) -> &mut Fibers {
+    pub fn suspended(&mut self) -> &mut Fibers<Sink> {
         &mut self.suspended
     }
 
     pub(super) fn switch(&mut self, step: &Step) {
-        if EventKind::starts_fiber(step.stack) {
+        if funtrace_arch::is_entry_stack(step.stack) {
+            // A new fiber starts at the entry of its function.
             self.change_fiber(Vec::new(), step);
         } else if !self.suspended.0.contains_key(&step.stack)
             && self.stack.spans(self.position, step.stack)
@@ -92,7 +113,7 @@ impl Rebuilder<'_> {
         self.change_fiber(frames, step);
     }
 
-    fn change_fiber(&mut self, frames: Vec<Frame>, step: &Step) {
+    fn change_fiber(&mut self, frames: Frames<Sink>, step: &Step) {
         let left = self.stack.close_from(0, step.time, Notes::SUSPENDED);
         self.suspended.keep(self.position, left);
         self.stack.change_stack(step.time);
@@ -102,19 +123,14 @@ impl Rebuilder<'_> {
     /// Resumes the fiber that a return shows to be running, after a switch that was not logged.
     pub(super) fn resume_for_return(&mut self, step: &Step) -> bool {
         // A hook inside the frame may run a little above or below where the entry's did.
-        let is_left =
-            |frame: &Frame| frame.is_left_by(step) && frame.stack.abs_diff(step.stack) < SAME_PLACE;
-        let find = |Fibers(fibers): &Fibers| {
-            let nearest =
-                [fibers.range(..=step.stack).next_back(), fibers.range(step.stack..).next()];
-            let fits =
-                nearest.into_iter().flatten().filter(|(_, frames)| frames.iter().any(is_left));
-            fits.map(|(&key, _)| key).min_by_key(|key| key.abs_diff(step.stack))
+        let is_left = |frame: &Frame<_>| {
+            frame.is_left_by(step) && frame.stack.abs_diff(step.stack) < SAME_PLACE
         };
-        let mut frames = self.left_behind.take(find(&self.left_behind), is_left);
+        let mut frames =
+            self.left_behind.take(self.left_behind.nearest(step.stack, is_left), is_left);
         self.stack.mark_suspended(&frames);
         if frames.is_empty() {
-            frames = self.suspended.take(find(&self.suspended), is_left);
+            frames = self.suspended.take(self.suspended.nearest(step.stack, is_left), is_left);
         }
         let is_resumed = !frames.is_empty();
         self.stack.reopen(frames, Nanos(0));

@@ -2,9 +2,11 @@
 //!
 //! Returns match their entries by function or by stack pointer, and landings end the frames below
 //! the stack pointer that they land on. What is left after that is guessed, and marked so.
+//! The calls go to a [`CallSink`]: the decoder lists them all, and the recorder takes each as it ends.
 
 mod culled;
 mod fibers;
+mod sink;
 mod stack;
 #[cfg(test)]
 mod tests;
@@ -15,7 +17,8 @@ use funtrace_format::event::EventKind;
 use crate::trace::{Call, FunctionId, Nanos, Notes};
 pub use culled::CulledFunctions;
 pub use fibers::Fibers;
-use stack::{CallStack, FAR, Frame};
+pub use sink::{CallList, CallSink};
+use stack::{CallStack, Frames, MAX_STACK_SPAN};
 
 /// The function around an event's address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,14 +55,14 @@ pub struct Step {
 /// stack, which interrupts frames without ending them, is always further away.
 const SAME_PLACE: u64 = 1024;
 
-/// What gcc pushes before it calls the entry hook of a nested function.
-const STATIC_CHAIN: u64 = 8;
+/// gcc pushes a pointer before it calls the entry hook of a nested function.
+const STATIC_CHAIN: u64 = size_of::<u64>() as u64;
 
-pub struct Rebuilder<'a> {
-    stack: CallStack,
-    suspended: Fibers,
+pub struct Rebuilder<'a, Sink: CallSink = CallList> {
+    stack: CallStack<Sink>,
+    suspended: Fibers<Sink>,
     /// Frames that were ended as dead, but may be those of a fiber whose switch was not logged.
-    left_behind: Fibers,
+    left_behind: Fibers<Sink>,
     culled: culled::Filter<'a>,
     /// The stack pointer of the last event.
     position: u64,
@@ -71,10 +74,22 @@ pub struct Rebuilder<'a> {
 }
 
 impl<'a> Rebuilder<'a> {
-    /// `unknown` stands for a function that the events do not name.
+    /// Lists every call. `unknown` stands for a function that the events do not name.
     pub fn new(culled: &'a CulledFunctions, unknown: Callee, expected_calls: usize) -> Self {
+        Rebuilder::with_sink(culled, unknown, CallList::with_capacity(expected_calls))
+    }
+
+    /// The calls by start, parents first. Every stretch must have been ended.
+    pub fn finish(self) -> Vec<Call> {
+        self.stack.sink.finish()
+    }
+}
+
+impl<'a, Sink: CallSink> Rebuilder<'a, Sink> {
+    /// Tells `sink` of each call as it begins and ends.
+    pub fn with_sink(culled: &'a CulledFunctions, unknown: Callee, sink: Sink) -> Self {
         Rebuilder {
-            stack: CallStack::with_capacity(expected_calls),
+            stack: CallStack::new(sink),
             suspended: Fibers::default(),
             left_behind: Fibers::default(),
             culled: culled::Filter::new(culled),
@@ -83,6 +98,11 @@ impl<'a> Rebuilder<'a> {
             returned_to: unknown,
             unknown,
         }
+    }
+
+    #[inline]
+    pub fn sink(&mut self) -> &mut Sink {
+        &mut self.stack.sink
     }
 
     #[inline]
@@ -101,20 +121,20 @@ impl<'a> Rebuilder<'a> {
             EventKind::Unwind => self.unwind(step),
             EventKind::Jump => self.jump(step),
             EventKind::Switch => self.switch(step),
-            EventKind::ThreadExit => _ = self.stack.close_from(0, step.time, Notes::UNWOUND),
+            EventKind::ThreadExit => {
+                self.stack.close_from(0, step.time, Notes::UNWOUND);
+            }
             EventKind::Departure | EventKind::Unwritten | EventKind::Filler => {}
         }
         self.position = step.stack;
     }
 
     /// Takes over the calls that are open in `earlier`, which had the events that are not shown.
-    pub fn inherit(&mut self, earlier: &Rebuilder, time: Nanos) {
+    pub fn inherit(&mut self, earlier: &Rebuilder<Sink>, time: Nanos) {
         self.stack.begin_stretch(time);
-        earlier
-            .stack
-            .frames()
-            .iter()
-            .for_each(|&frame| self.stack.open(frame, time, Notes::ENTRY_LOST));
+        for &frame in earlier.stack.frames() {
+            self.stack.inherit(frame, time);
+        }
         self.position = earlier.position;
     }
 
@@ -123,7 +143,8 @@ impl<'a> Rebuilder<'a> {
     pub fn end_stretch(&mut self, until: Nanos) {
         self.forget_culled_until(until);
         self.stack.end_stretch(until);
-        (self.suspended, self.left_behind) = Default::default();
+        self.suspended = Fibers::default();
+        self.left_behind = Fibers::default();
         self.returned_to = self.unknown;
     }
 
@@ -132,9 +153,10 @@ impl<'a> Rebuilder<'a> {
         self.stack.frames().iter().map(|frame| frame.callee.id)
     }
 
-    /// The calls by start, parents first. Every stretch must have been ended.
-    pub fn finish(self) -> Vec<Call> {
-        self.stack.finish()
+    /// The calls that are running, and those on other fibers that may still be resumed.
+    pub fn unfinished_calls(&self) -> impl Iterator<Item = Sink::Handle> {
+        let waiting = self.suspended.frames().chain(self.left_behind.frames());
+        self.stack.frames().iter().chain(waiting).map(|frame| frame.call)
     }
 
     #[inline]
@@ -142,7 +164,7 @@ impl<'a> Rebuilder<'a> {
         if step.stack != 0 && self.stack.top().is_some_and(|top| top.is_overtaken_by(step)) {
             self.end_overtaken(step, SAME_PLACE);
         }
-        self.stack.open(Frame::new(step), step.time, Notes::empty());
+        self.stack.open(step);
     }
 
     /// Ends the frames that `step` shows to be dead, though neither a return nor a landing did.
@@ -168,7 +190,8 @@ impl<'a> Rebuilder<'a> {
         let Some(depth) = self.stack.find(|frame| frame.is_left_by(step)) else {
             return self.resume_for_return(step);
         };
-        // Unseen, either a jump killed the frames above or a switch of fibers left them waiting.
+        // Either a jump ended the frames above or a switch of fibers suspended them. Neither was
+        // logged, so they are kept in case one of them returns.
         let left = self.stack.close_from(depth + 1, step.time, Notes::END_GUESSED);
         if let Some(top) = left.last() {
             self.left_behind.keep(top.stack, left);
@@ -185,14 +208,14 @@ impl<'a> Rebuilder<'a> {
         if step.callee.naming == Naming::Thunk || may_be_thunk || self.culled.was_culled(step) {
             return;
         }
-        self.end_overtaken(step, FAR);
+        self.end_overtaken(step, MAX_STACK_SPAN);
         self.stack.add_unentered(step.callee.id, step);
     }
 
     fn catch(&mut self, step: &Step) {
         // As a rule the landing has done this, but a personality routine may go unobserved.
         if self.last_landing != step.stack {
-            self.end_overtaken(&Step { kind: EventKind::EnterInFrame, ..*step }, FAR);
+            self.end_overtaken(&Step { kind: EventKind::EnterInFrame, ..*step }, MAX_STACK_SPAN);
         }
         self.stack.set_unwinding(false);
     }
@@ -211,13 +234,16 @@ impl<'a> Rebuilder<'a> {
 
     fn jump_on_this_stack(&mut self, step: &Step) {
         let left = self.land(step, Notes::JUMPED_OVER);
-        if left.first().is_some_and(|outer| outer.stack.abs_diff(step.stack) > fibers::APART) {
+        if left
+            .first()
+            .is_some_and(|outer| outer.stack.abs_diff(step.stack) > fibers::OTHER_STACK_DISTANCE)
+        {
             self.left_behind.keep(self.position, left);
         }
     }
 
     /// Ends the frames that a landing leaves, and hands them over.
-    fn land(&mut self, step: &Step, notes: Notes) -> Vec<Frame> {
+    fn land(&mut self, step: &Step, notes: Notes) -> Frames<Sink> {
         let frames = self.stack.frames();
         let mut depth = self.stack.depth_after_landing(self.position, step);
         // Functions inlined into the one that called `setjmp` share its stack pointer.

@@ -1,38 +1,34 @@
-//! A thread's open frames, and the calls that they have become.
+//! A thread's open frames.
 
 use funtrace_format::event::EventKind;
 
-use super::{Callee, SAME_PLACE, STATIC_CHAIN, Step};
-use crate::trace::{Call, FunctionId, Nanos, Notes, nest};
+use super::{CallSink, Callee, SAME_PLACE, STATIC_CHAIN, Step};
+use crate::trace::{Call, FunctionId, Nanos, Notes};
 
 /// Stack pointers further apart than this are taken to be on different stacks.
-pub const FAR: u64 = 1 << 20;
+pub const MAX_STACK_SPAN: u64 = 1 << 20;
 
 /// How many frames are searched for one that a return matches, so that no input takes quadratic time.
 const SEARCH_DEPTH: usize = 1024;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Frame {
+pub struct Frame<Handle> {
     pub callee: Callee,
     pub stack: u64,
     /// Its hooks run inside the frame, so it may be inlined, and its stack pointer may move.
     pub is_in_frame: bool,
     /// The unwinder is running its clean-ups, so a return is not a normal one.
     is_unwinding: bool,
-    /// The position of its call, or of the latest piece of it.
-    call: usize,
+    /// What the sink knows its call by.
+    pub call: Handle,
+    /// When its call began or was last resumed.
+    start: Nanos,
     /// The depth of the outermost frame of its run of frames on one stack.
     run_start: usize,
 }
 
-impl Frame {
-    #[inline]
-    pub fn new(step: &Step) -> Frame {
-        let (callee, stack, is_in_frame) =
-            (step.callee, step.stack, step.kind == EventKind::EnterInFrame);
-        Frame { callee, stack, is_in_frame, is_unwinding: false, call: 0, run_start: 0 }
-    }
-
+impl<Handle> Frame<Handle> {
+    /// Whether `step` is this frame's return.
     #[inline]
     pub fn is_left_by(&self, step: &Step) -> bool {
         if step.kind == EventKind::ReturnInFrame {
@@ -44,6 +40,7 @@ impl Frame {
             && self.callee.may_be(step.callee)
     }
 
+    /// Whether a jump or the unwinder lands in this frame at `step`.
     pub fn is_landed_in_by(&self, step: &Step) -> bool {
         self.callee.id == step.callee.id && self.stack >= step.stack
     }
@@ -58,35 +55,38 @@ impl Frame {
     }
 }
 
-#[derive(Default)]
-pub struct CallStack {
-    frames: Vec<Frame>,
-    /// By start. An open frame's call has no end yet.
-    calls: Vec<Call>,
-    /// Calls that were learnt of only from their returns.
-    unentered: Vec<Call>,
-    /// The positions of calls that are to be left out.
-    forgotten: Vec<usize>,
+/// Frames, the outermost first.
+pub type Frames<Sink> = Vec<Frame<<Sink as CallSink>::Handle>>;
+
+pub struct CallStack<Sink: CallSink> {
+    frames: Frames<Sink>,
+    pub sink: Sink,
     /// The earliest time that the next start or end may have. No two are the same, so that every
     /// call has a length and its nesting can be read from its times.
     next_free: Nanos,
     /// Since when the thread has been on this stack without a gap in its events.
     since: Option<Nanos>,
-    /// The last time that a call began or ended at each height, the highest first.
+    /// The last time that a call began or ended at each stack pointer, the highest first.
     heights: Vec<(u64, Nanos)>,
 }
 
-impl CallStack {
-    pub fn with_capacity(calls: usize) -> CallStack {
-        CallStack { calls: Vec::with_capacity(calls), ..CallStack::default() }
+impl<Sink: CallSink> CallStack<Sink> {
+    pub fn new(sink: Sink) -> Self {
+        CallStack {
+            frames: Vec::new(),
+            sink,
+            next_free: Nanos(0),
+            since: None,
+            heights: Vec::new(),
+        }
     }
 
-    pub fn frames(&self) -> &[Frame] {
+    pub fn frames(&self) -> &[Frame<Sink::Handle>] {
         &self.frames
     }
 
     #[inline]
-    pub fn top(&self) -> Option<&Frame> {
+    pub fn top(&self) -> Option<&Frame<Sink::Handle>> {
         self.frames.last()
     }
 
@@ -96,7 +96,7 @@ impl CallStack {
     }
 
     /// The depth of the innermost frame that `matches`.
-    pub fn find(&self, matches: impl Fn(&Frame) -> bool) -> Option<usize> {
+    pub fn find(&self, matches: impl Fn(&Frame<Sink::Handle>) -> bool) -> Option<usize> {
         let skipped = self.frames.len().saturating_sub(SEARCH_DEPTH);
         self.frames[skipped..].iter().rposition(matches).map(|depth| skipped + depth)
     }
@@ -131,29 +131,58 @@ impl CallStack {
         self.heights.clear();
     }
 
+    /// Begins the call that `step` enters.
     #[inline]
-    pub fn open(&mut self, mut frame: Frame, time: Nanos, notes: Notes) {
+    pub fn open(&mut self, step: &Step) {
+        let start = self.take_time(step.time);
+        let call = self.sink.begin(step.callee.id, start, self.frames.len());
+        self.push(Frame {
+            callee: step.callee,
+            stack: step.stack,
+            is_in_frame: step.kind == EventKind::EnterInFrame,
+            is_unwinding: false,
+            call,
+            start,
+            run_start: 0,
+        });
+    }
+
+    /// Begins a call for a frame that was entered before the events that are shown.
+    pub fn inherit(&mut self, frame: Frame<Sink::Handle>, time: Nanos) {
         let start = self.take_time(time);
-        let continues = |top: &&Frame| top.stack.wrapping_sub(frame.stack) < FAR;
-        frame.run_start =
-            self.top().filter(continues).map_or(self.frames.len(), |top| top.run_start);
-        frame.call = self.calls.len();
-        let mut call = Call::new(frame.callee.id, start, start);
-        call.add_notes(notes);
-        self.calls.push(call);
+        let call = self.sink.begin(frame.callee.id, start, self.frames.len());
+        self.sink.add_notes(call, Notes::ENTRY_LOST);
+        self.push(Frame { call, start, ..frame });
+    }
+
+    /// Resumes the calls of these frames, which this thread or another has closed.
+    pub fn reopen(&mut self, frames: Frames<Sink>, time: Nanos) {
+        for frame in frames {
+            let start = self.take_time(time);
+            let call = self.sink.resume(frame.call, frame.callee.id, start);
+            self.push(Frame { call, start, ..frame });
+        }
+    }
+
+    #[inline(always)]
+    fn push(&mut self, mut frame: Frame<Sink::Handle>) {
+        frame.run_start = match self.top() {
+            Some(top) if top.stack.wrapping_sub(frame.stack) < MAX_STACK_SPAN => top.run_start,
+            _ => self.frames.len(),
+        };
         self.frames.push(frame);
-        self.note_height(frame.stack, start);
+        self.note_height(frame.stack, frame.start);
     }
 
     /// Ends the top frame with its own return.
     #[inline(always)]
     pub fn close_top(&mut self, step: &Step) {
-        let Some(frame) = self.frames.pop() else { return };
+        let Some(mut frame) = self.frames.pop() else { return };
         let end = self.take_time(step.time);
-        self.calls[frame.call].end = end;
+        self.sink.end(&mut frame.call, end, Notes::empty());
         self.note_height(frame.stack, end);
         if frame.is_unwinding {
-            self.calls[frame.call].add_notes(Notes::UNWOUND);
+            self.sink.add_notes(frame.call, Notes::UNWOUND);
             // A function shares its landing pad with those inlined into it.
             if self.top().is_some_and(|parent| parent.stack == frame.stack) {
                 self.set_unwinding(true);
@@ -162,27 +191,23 @@ impl CallStack {
     }
 
     /// Ends the frames at `depth` and beyond, none of which returned, and hands them over.
-    pub fn close_from(&mut self, depth: usize, time: Nanos, notes: Notes) -> Vec<Frame> {
-        let closed = self.frames.split_off(depth);
+    pub fn close_from(&mut self, depth: usize, time: Nanos, notes: Notes) -> Frames<Sink> {
+        let mut closed = self.frames.split_off(depth);
         if let Some(outermost) = closed.first() {
             let end = self.take_time(time);
             self.note_height(outermost.stack, end);
-            for frame in &closed {
-                self.calls[frame.call].end = end;
-                self.calls[frame.call].add_notes(notes);
+            for frame in &mut closed {
+                self.sink.end(&mut frame.call, end, notes);
             }
         }
         closed
     }
 
-    /// Opens a new piece of each of these frames, which this thread or another has closed.
-    pub fn reopen(&mut self, frames: Vec<Frame>, time: Nanos) {
-        frames.into_iter().for_each(|frame| self.open(frame, time, Notes::RESUMED));
-    }
-
     /// These frames, which this thread closed, have turned out to be alive.
-    pub fn mark_suspended(&mut self, frames: &[Frame]) {
-        frames.iter().for_each(|frame| self.calls[frame.call].add_notes(Notes::SUSPENDED));
+    pub fn mark_suspended(&mut self, frames: &[Frame<Sink::Handle>]) {
+        for frame in frames {
+            self.sink.add_notes(frame.call, Notes::SUSPENDED);
+        }
     }
 
     /// Only hooks inside a frame can run while it is unwound.
@@ -203,13 +228,13 @@ impl CallStack {
         let bounds = [
             self.since,
             last_above.map(|&(_, time)| time + Nanos(1)),
-            self.top().map(|top| self.calls[top.call].start + Nanos(1)),
+            self.top().map(|top| top.start + Nanos(1)),
         ];
         let start = bounds.into_iter().flatten().max().unwrap_or(step.time);
         let end = self.take_time(step.time.max(start + Nanos(1)));
         let mut call = Call::new(function, start, end);
         call.add_notes(Notes::ENTRY_LOST);
-        self.unentered.push(call);
+        self.sink.add_unentered(call);
         self.note_height(step.stack, end);
     }
 
@@ -220,7 +245,7 @@ impl CallStack {
         };
         for frame in self.frames.split_off(depth) {
             if frame.callee.id == function {
-                self.forgotten.push(frame.call);
+                self.sink.forget(frame.call);
             } else {
                 self.frames.push(Frame { run_start: frame.run_start.min(depth), ..frame });
             }
@@ -231,9 +256,8 @@ impl CallStack {
     pub fn outermost_overtaken(&self, step: &Step) -> Option<usize> {
         let run_start = self.top().filter(|top| top.is_overtaken_by(step))?.run_start;
         let alive = self.frames[run_start..].partition_point(|frame| !frame.is_overtaken_by(step));
-        Some(run_start + alive).filter(|&depth| {
-            self.frames.get(depth).is_some_and(|frame| frame.is_overtaken_by(step))
-        })
+        let depth = run_start + alive;
+        self.frames.get(depth)?.is_overtaken_by(step).then_some(depth)
     }
 
     /// Whether `to` lies between `from` and the outermost frame of the top stack, or just above.
@@ -244,15 +268,18 @@ impl CallStack {
 
     /// How many frames are left when control passes from the stack pointer `from` to a landing.
     pub fn depth_after_landing(&self, from: u64, landing: &Step) -> usize {
-        let (to, mut depth) = (landing.stack, self.frames.len());
+        let to = landing.stack;
+        let mut depth = self.frames.len();
         // Going down means leaving a stack, such as a signal handler's.
-        if let Some(top) = self.top().filter(|top| to < from && top.stack.wrapping_sub(from) < FAR)
+        if let Some(top) = self.top()
+            && to < from
+            && top.stack.wrapping_sub(from) < MAX_STACK_SPAN
         {
             depth = top.run_start;
         }
         let above = self.frames[..depth].iter().rposition(|frame| frame.stack >= to);
         let alive = above.map_or(0, |last| last + 1);
-        let is_target = |frame: Frame| frame.stack == to || frame.is_landed_in_by(landing);
+        let is_target = |frame: Frame<_>| frame.stack == to || frame.is_landed_in_by(landing);
         // The way to a `pthread_cleanup_push` handler is logged only on arrival.
         let is_from_anywhere = to == from && landing.kind == EventKind::Unwind;
         if to < from || is_from_anywhere || above.is_some_and(|last| is_target(self.frames[last])) {
@@ -262,28 +289,5 @@ impl CallStack {
         let interrupted =
             self.frames[alive..].iter().take_while(|frame| frame.stack < from).count();
         if interrupted < SEARCH_DEPTH { alive + interrupted } else { alive }
-    }
-
-    pub fn finish(self) -> Vec<Call> {
-        let CallStack { mut calls, mut unentered, mut forgotten, .. } = self;
-        if !forgotten.is_empty() {
-            forgotten.sort_unstable();
-            let mut positions = 0..;
-            calls.retain(|_| {
-                positions.next().is_some_and(|at| forgotten.binary_search(&at).is_err())
-            });
-        }
-        // Merged from the back, in place: there can be millions of calls, and these are few.
-        unentered.sort_unstable_by_key(|call| (call.start, std::cmp::Reverse(call.end)));
-        let mut unmoved = calls.len();
-        calls.extend_from_slice(&unentered);
-        for (earlier, call) in unentered.into_iter().enumerate().rev() {
-            let at = calls[..unmoved].partition_point(|other| other.start < call.start);
-            calls.copy_within(at..unmoved, at + earlier + 1);
-            calls[at + earlier] = call;
-            unmoved = at;
-        }
-        nest(&mut calls);
-        calls
     }
 }

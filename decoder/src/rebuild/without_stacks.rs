@@ -2,10 +2,10 @@
 
 use funtrace_format::event::EventKind;
 
-use super::{Callee, Naming, Rebuilder, Step};
+use super::{CallSink, Callee, Naming, Rebuilder, Step};
 use crate::trace::Notes;
 
-impl Rebuilder<'_> {
+impl<Sink: CallSink> Rebuilder<'_, Sink> {
     pub(super) fn step_without_stack(&mut self, step: &Step) {
         match step.kind {
             EventKind::Return | EventKind::ReturnInFrame => self.return_from(step),

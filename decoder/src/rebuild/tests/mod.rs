@@ -13,7 +13,9 @@ fn callee(id: u32) -> Callee {
 
 fn rebuild(steps: &[Step], culled: &CulledFunctions, until: Nanos) -> Vec<Call> {
     let mut rebuilder = Rebuilder::new(culled, callee(0), 0);
-    steps.iter().for_each(|step| rebuilder.step(step));
+    for step in steps {
+        rebuilder.step(step);
+    }
     rebuilder.end_stretch(until);
     rebuilder.finish()
 }
