@@ -7,6 +7,7 @@ mod cull_options;
 mod decoding;
 mod destination;
 mod doctor;
+mod ending;
 pub mod notices;
 mod options;
 mod progress;

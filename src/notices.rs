@@ -1,9 +1,14 @@
 //! The words for what the recorder has to tell its user.
 
-use funtrace_analysis::text::escape;
-use funtrace_record::{Notice, Notices};
+use funtrace_analysis::text::{escape, units};
+use funtrace_decoder::trace::Nanos;
+use funtrace_record::cull::overhead_remark;
+use funtrace_record::{Failure, Notice, Notices};
 
 use crate::say;
+
+const MAX_COUNTS_SHOWN: usize = 20;
+const MAX_DURATIONS_SHOWN: usize = 10;
 
 /// Prints each notice on stderr as it comes.
 pub fn printer() -> Notices {
@@ -16,6 +21,33 @@ pub fn print(notice: Notice) {
 
 fn describe(notice: Notice) -> String {
     match notice {
+        Notice::Failure(failure) => describe_failure(failure),
+        Notice::TraceWarning(warning) => escape::terminal(&warning).into_owned(),
+        Notice::OutputInUse { path, substitute } => format!(
+            "another funtrace is writing {}, so this one writes {}",
+            path.display(),
+            substitute.display()
+        ),
+        Notice::NoThreadStates { reason } => format!("no thread states: {reason}"),
+        Notice::EventsLost { events } => {
+            format!("{} were overwritten before they were read", units::counted(events, "event"))
+        }
+        Notice::CallCounts(counts) => describe_counts(&counts),
+        Notice::SlowestCalls { function, calls, slowest, median } => format!(
+            "the slowest of {} to {} took {}; the median took {}",
+            units::counted(calls, "call"),
+            escape::terminal(&function),
+            list_durations(&slowest),
+            units::time(median)
+        ),
+        Notice::CannotCull { pid, error } => {
+            format!("cannot cull process {pid}, which is traced in full: {error:#}")
+        }
+        Notice::Culled { functions, overhead } => format!(
+            "culled {}{}",
+            units::counted(functions as u64, "function"),
+            overhead_remark(overhead)
+        ),
         Notice::ModuleMissing { path } => {
             format!("{} is gone or was replaced, so its functions cannot be found", path.display())
         }
@@ -23,4 +55,46 @@ fn describe(notice: Notice) -> String {
             format!("no function to drop matches {}", escape::terminal(&pattern))
         }
     }
+}
+
+pub fn describe_failure(failure: Failure) -> String {
+    match failure {
+        Failure::UnknownFunction { name, similar_names } => {
+            let mut text = format!("no traced function is named {}; ", escape::terminal(&name));
+            text += if similar_names.is_empty() {
+                "the program may be stripped"
+            } else {
+                "it may have been inlined. The nearest names are:"
+            };
+            for similar in &similar_names {
+                text += &format!("\n  {}", escape::terminal(similar));
+            }
+            text
+        }
+        Failure::NeverCalled { name } => format!(
+            "no call to {} was seen; it may be inlined or untraced where it is called",
+            escape::terminal(&name)
+        ),
+        Failure::Other(error) => format!("{error:#}"),
+    }
+}
+
+fn describe_counts(counts: &[(String, u64)]) -> String {
+    let total: u64 = counts.iter().map(|(_, calls)| calls).sum();
+    let functions = units::counted(counts.len() as u64, "function");
+    let mut text = format!("{total} calls to {functions}; the most called:");
+    let width = total.to_string().len();
+    for (name, calls) in counts.iter().take(MAX_COUNTS_SHOWN) {
+        text += &format!("\n  {calls:width$}  {}", escape::terminal(name));
+    }
+    text
+}
+
+fn list_durations(durations: &[Nanos]) -> String {
+    let mut shown: Vec<_> =
+        durations.iter().take(MAX_DURATIONS_SHOWN).map(|&nanos| units::time(nanos)).collect();
+    if durations.len() > MAX_DURATIONS_SHOWN {
+        shown.push("...".to_owned());
+    }
+    shown.join(", ")
 }

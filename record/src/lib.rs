@@ -2,12 +2,13 @@
 
 pub mod code;
 pub mod cull;
+mod environment;
 mod notice;
 pub mod process;
 pub mod supervisor;
 pub mod trace_file;
 
-pub use notice::{Notice, Notices};
+pub use notice::{Failure, Notice, Notices};
 
 fn say(message: impl std::fmt::Display) {
     use std::io::Write;

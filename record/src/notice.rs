@@ -4,12 +4,52 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use funtrace_decoder::trace::Nanos;
+
 /// Something that happened while recording. Names and paths are raw, so escape them for display.
 pub enum Notice {
+    /// Some or all of the trace is lost. The program runs on.
+    Failure(Failure),
+    /// A sentence about what the trace lacks, as its readers will show it too.
+    TraceWarning(String),
+    /// Another funtrace is writing `path`, so the trace goes to `substitute`.
+    OutputInUse { path: PathBuf, substitute: PathBuf },
+    /// The source of scheduler events that the user chose cannot be opened.
+    NoThreadStates { reason: String },
+    /// Events were overwritten in a mode that should keep them all.
+    EventsLost { events: u64 },
+    /// Each function's name and number of calls, the most called first.
+    CallCounts(Vec<(String, u64)>),
+    /// How long the calls that were kept took, the slowest first, out of `calls` in all.
+    SlowestCalls { function: String, calls: u64, slowest: Vec<Nanos>, median: Nanos },
+    /// A process cannot be patched, so it is traced in full.
+    CannotCull { pid: u32, error: anyhow::Error },
+    /// Culling is over. `overhead` is what the remaining hooks cost, as a fraction, if known.
+    Culled { functions: usize, overhead: Option<f64> },
     /// A loaded module's file is gone or was replaced, so its functions cannot be found.
     ModuleMissing { path: PathBuf },
     /// A pattern of functions to drop matched none.
     UnmatchedDrop { pattern: String },
+}
+
+/// Why something could not be recorded.
+pub enum Failure {
+    /// No traced function has the name that was to be followed.
+    UnknownFunction {
+        name: String,
+        similar_names: Vec<String>,
+    },
+    /// The followed function exists, but no call to it was seen.
+    NeverCalled {
+        name: String,
+    },
+    Other(anyhow::Error),
+}
+
+impl<Error: Into<anyhow::Error>> From<Error> for Failure {
+    fn from(error: Error) -> Failure {
+        Failure::Other(error.into())
+    }
 }
 
 /// Where notices go. Clones share one receiver, and any thread may send.

@@ -11,15 +11,18 @@ use funtrace_decoder::symbols::Search;
 use funtrace_decoder::{Recording, Selection};
 use funtrace_format::settings;
 
-use crate::say;
+use crate::environment::read_variable;
+use crate::{Notice, Notices};
 
 /// The path that `-o` or else the environment gives, for the process `pid`.
 pub fn output_path(chosen: Option<&Path>, pid: u32) -> PathBuf {
-    let variable =
-        std::env::var_os(&*settings::OUTPUT.to_string_lossy()).filter(|path| !path.is_empty());
-    let pattern =
-        chosen.map(Into::into).or(variable).unwrap_or_else(|| settings::DEFAULT_OUTPUT.into());
-    expand(&pattern, pid, false)
+    let variable = read_variable(settings::OUTPUT);
+    let pattern = match chosen {
+        Some(path) => path.as_os_str(),
+        None if variable.is_empty() => settings::DEFAULT_OUTPUT.as_ref(),
+        None => &variable,
+    };
+    expand(pattern, pid, false)
 }
 
 fn expand(pattern: &OsStr, pid: u32, is_descendant: bool) -> PathBuf {
@@ -32,17 +35,18 @@ fn expand(pattern: &OsStr, pid: u32, is_descendant: bool) -> PathBuf {
 /// An older file stays as it is until there is a snapshot to replace it with.
 pub struct TraceFile {
     pub path: PathBuf,
-    /// Where the names come from.
+    /// Where to look for the binaries that have the functions' names.
     pub search: Search,
     file: File,
     existed: bool,
     length: u64,
     has_names: bool,
+    notices: Notices,
 }
 
 impl TraceFile {
     /// If another funtrace is writing that file, the one opened has our pid in its name.
-    pub fn open(path: PathBuf) -> anyhow::Result<TraceFile> {
+    pub fn open(path: PathBuf, notices: &Notices) -> anyhow::Result<TraceFile> {
         ensure!(path != *"-", "a trace needs a file; for stdout, write /dev/stdout");
         let existed = path.exists();
         let file = File::options().write(true).create(true).truncate(false).open(&path);
@@ -50,12 +54,8 @@ impl TraceFile {
         if file.metadata()?.is_file() && matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
             let own = expand(path.as_os_str(), std::process::id(), true);
             ensure!(own != path, "another funtrace is writing {}", path.display());
-            say(format_args!(
-                "another funtrace is writing {}, so this one writes {}",
-                path.display(),
-                own.display()
-            ));
-            return TraceFile::open(own);
+            notices.send(Notice::OutputInUse { path, substitute: own.clone() });
+            return TraceFile::open(own, notices);
         }
         Ok(TraceFile {
             path,
@@ -64,6 +64,7 @@ impl TraceFile {
             existed,
             length: 0,
             has_names: false,
+            notices: notices.clone(),
         })
     }
 
@@ -72,7 +73,7 @@ impl TraceFile {
         let is_of_process = |older: Recording| {
             let captures = older.summary(&Selection::default()).unwrap_or_default();
             let mut processes = captures.iter().flat_map(|capture| &capture.processes);
-            older.warnings().is_empty() && processes.any(|process| process.0 == pid)
+            older.warnings().is_empty() && processes.any(|&(other_pid, ..)| other_pid == pid)
         };
         if self.file.metadata()?.is_file() && Recording::open(&self.path).is_ok_and(is_of_process) {
             self.length = self.file.seek(io::SeekFrom::End(0))?;
@@ -113,7 +114,9 @@ impl TraceFile {
     /// The same, given a smaller recording that has all the addresses that this one has.
     pub fn embed_names_of(&mut self, recording: &Recording) -> anyhow::Result<()> {
         let mut names = Vec::new();
-        recording.write_symbols(&self.search, &mut names)?.into_iter().for_each(say);
+        for warning in recording.write_symbols(&self.search, &mut names)? {
+            self.notices.send(Notice::TraceWarning(warning));
+        }
         self.has_names = true;
         self.append(&names[..])
     }

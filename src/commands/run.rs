@@ -6,14 +6,19 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::ensure;
+use anyhow::{anyhow, ensure};
+use funtrace_decoder::names::FunctionName;
 use funtrace_format::settings::{LOG_BUF_SIZE, LOG_BUF_SIZES};
-
-use crate::say;
+use funtrace_record::Notices;
 use funtrace_record::code::Modules;
-use funtrace_record::cull::Choices;
-use funtrace_record::supervisor::slowest::{Slowest, Target};
-use funtrace_record::supervisor::{self, Culling, EveryEvent, Keep, Keeper, LastMoments, Outcome};
+use funtrace_record::cull::{Choices, Pattern};
+use funtrace_record::supervisor::modes::{
+    EveryEvent, Keep, LastMoments, Mode, Slowest, WithCulling,
+};
+use funtrace_record::supervisor::{self, FollowedFunction, Launch, Outcome};
+use funtrace_toolchain::files::Prefix;
+
+use crate::{ending, notices, say};
 
 /// Run a program and keep its trace, however it ends
 #[derive(clap::Args)]
@@ -29,16 +34,16 @@ pub struct Args {
     #[command(flatten)]
     choices: Choices,
     /// Keep only the slowest calls to this function, with what every thread did meanwhile
-    #[arg(long, value_name = "FUNCTION", group = "keeper")]
+    #[arg(long, value_name = "FUNCTION", group = "mode")]
     slowest: Option<String>,
     /// How many of them
     #[arg(long, value_name = "N", requires = "slowest", default_value = "1")]
     top: NonZeroUsize,
     /// Stream every event to the file
-    #[arg(long, group = "keeper")]
+    #[arg(long, group = "mode")]
     whole_run: bool,
     /// Keep only the number of calls to each function, and print the most called
-    #[arg(long, group = "keeper", conflicts_with_all = ["cull", "drop"])]
+    #[arg(long, group = "mode", conflicts_with_all = ["cull", "drop"])]
     count: bool,
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
@@ -55,47 +60,66 @@ enum Cull {
 }
 
 impl Args {
-    fn keeper(&self) -> anyhow::Result<Box<dyn Keeper>> {
-        let (modules, mut choices) = (Arc::new(Modules::default()), self.choices.clone());
+    fn mode(&self, notices: &Notices) -> anyhow::Result<Box<dyn Mode>> {
+        let modules = Arc::new(Modules::default());
+        let mut choices = self.choices.clone();
         let is_auto = self.cull == Cull::Auto;
         ensure!(is_auto || choices.budget.is_none(), "--budget needs --cull auto");
-        let keeper: Box<dyn Keeper> = match &self.slowest {
+        let mode: Box<dyn Mode> = match &self.slowest {
             Some(name) => {
-                let mut target = Target::new(name, modules.clone());
-                target.check(&self.command[0])?;
-                choices.keep.push(target.pattern.clone());
-                Box::new(Slowest::new(target, self.top.get()))
+                let mut function = FollowedFunction::new(FunctionName::new(name), modules.clone());
+                function
+                    .search_program(&self.command[0])
+                    .map_err(|failure| anyhow!(notices::describe_failure(failure)))?;
+                choices.keep.push(Pattern::Name(name.clone()));
+                Box::new(Slowest::new(function, self.top, notices.clone()))
             }
-            None if self.whole_run => Box::new(EveryEvent::new(Keep::Events)),
-            None if self.count => Box::new(EveryEvent::new(Keep::Counts)),
-            None => Box::new(LastMoments::new()),
+            None if self.whole_run => Box::new(EveryEvent::new(Keep::Events, notices.clone())),
+            None if self.count => Box::new(EveryEvent::new(Keep::Counts, notices.clone())),
+            None => Box::new(LastMoments::default()),
         };
-        let culls = is_auto || !choices.drop.is_empty();
-        Ok(if culls { Box::new(Culling::new(keeper, modules, choices, is_auto)) } else { keeper })
+        if is_auto || !choices.drop.is_empty() {
+            Ok(Box::new(WithCulling::new(mode, modules, choices, is_auto, notices.clone())))
+        } else {
+            Ok(mode)
+        }
     }
 
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let outcome = supervisor::run(&self.command, self.output.as_deref(), &mut *self.keeper()?)?;
+        let notices = notices::printer();
+        let mut mode = self.mode(&notices)?;
+        let launch = Launch {
+            program: &self.command[0],
+            arguments: &self.command[1..],
+            output: self.output.as_deref(),
+            runtime_library: &Prefix::in_cache()?.shared_library(),
+        };
+        let outcome = supervisor::run(&launch, &mut *mode, &notices)?;
+
+        let program = launch.program.to_string_lossy();
+        if let Some(backtraces) = &outcome.backtraces {
+            say(ending::describe(&program, outcome.status, backtraces));
+        }
         let path = outcome.file.path.display();
         if !outcome.file.is_empty() {
             say(format_args!("wrote {path}"));
-        } else if outcome.failed && self.slowest.is_some() && outcome.status.success() {
-            return Ok(crate::ERROR.into());
-        } else if !outcome.failed {
-            let (program, reason) = (self.command[0].display(), likely_reason(&outcome));
+        } else if !outcome.has_failed {
+            let reason = why_nothing_was_recorded(&outcome);
             say(format_args!("{program} recorded nothing, so {path} was not written: {reason}"));
+        } else if self.slowest.is_some() && outcome.status.success() {
+            return Ok(crate::ERROR.into());
         }
         Ok(supervisor::exit_code(outcome.status).into())
     }
 }
 
-fn likely_reason(outcome: &Outcome) -> String {
+fn why_nothing_was_recorded(outcome: &Outcome) -> String {
     let name = LOG_BUF_SIZE.name.to_string_lossy();
     let size =
         std::env::var_os(&*name).and_then(|text| LOG_BUF_SIZE.parse(text.as_encoded_bytes()));
     match size {
         Some(size) if !LOG_BUF_SIZES.contains(&size) => format!("{name}={size} turns tracing off"),
-        _ if outcome.processes == 0 => {
+        _ if outcome.traced_processes == 0 => {
             "it is not instrumented, or was started with a cleared environment. Compile and link it \
              with `funtrace cc`".to_owned()
         }

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::ensure;
-
-use crate::say;
 use funtrace_record::process::{self, CoreFile, Live};
 use funtrace_record::trace_file::{TraceFile, output_path};
+
+use crate::{notices, say};
 
 /// Read the rings of a live or hung process, or of a core file
 #[derive(clap::Args)]
@@ -52,7 +52,7 @@ impl Args {
 
         let mut bytes = Vec::new();
         snapshot.write(&mut bytes, rate, snapshot.taken.0)?;
-        let mut file = TraceFile::open(path)?;
+        let mut file = TraceFile::open(path, &notices::printer())?;
         if self.output.is_none() {
             file.continue_snapshots_of(snapshot.header.pid)?;
         }

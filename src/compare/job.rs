@@ -9,10 +9,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
 use funtrace_analysis::text::escape;
-use funtrace_record::supervisor::ending;
 
 use super::interrupt;
-use crate::shell;
+use crate::{ending, shell};
 
 const LAST_LINES: usize = 20;
 const LAST_BYTES: u64 = 8192;
@@ -52,9 +51,10 @@ impl Log {
     }
 
     pub fn check(&self, status: ExitStatus) -> anyhow::Result<()> {
-        match ending::describe("it", status, None) {
-            Some(cause) => Err(self.failure(&cause)),
-            None => Ok(()),
+        if status.success() {
+            Ok(())
+        } else {
+            Err(self.failure(&ending::describe("it", status, &[])))
         }
     }
 

@@ -13,7 +13,7 @@ use funtrace_format::registry::{Place, ProcessMemory};
 use funtrace_format::schedule::TimeWindow;
 use funtrace_format::snapshot::{Snapshot, copy_rings};
 use object::read::elf::{FileHeader, ProgramHeader};
-use object::{LittleEndian as LE, ReadCache, elf};
+use object::{LittleEndian, ReadCache, elf};
 
 struct Segment {
     addresses: Range<u64>,
@@ -25,7 +25,7 @@ pub struct CoreFile {
     /// By address.
     segments: Vec<Segment>,
     /// Something that was needed lay beyond the end of the file.
-    missed: Cell<bool>,
+    is_cut_short: Cell<bool>,
 }
 
 impl CoreFile {
@@ -39,48 +39,54 @@ impl CoreFile {
         ensure!(std::fs::metadata(path)?.is_file(), "not a core file");
         let file = File::open(path)?;
         let cache = ReadCache::new(&file);
-        let header = elf::FileHeader64::<LE>::parse(&cache)
+        let header = elf::FileHeader64::<LittleEndian>::parse(&cache)
             .ok()
-            .filter(|header| header.e_type(LE) == elf::ET_CORE);
+            .filter(|header| header.e_type(LittleEndian) == elf::ET_CORE);
         let headers = header
             .context("not a core file (decompress it first if it is packed)")?
-            .program_headers(LE, &cache);
+            .program_headers(LittleEndian, &cache);
         let headers = headers.ok().context("the core file is cut short inside its headers")?;
-        let loads = headers.iter().filter(|header| header.p_type(LE) == elf::PT_LOAD);
+        let loads = headers.iter().filter(|header| header.p_type(LittleEndian) == elf::PT_LOAD);
         let mut segments: Vec<_> = loads
             .map(|load| Segment {
-                addresses: load.p_vaddr(LE)..load.p_vaddr(LE).saturating_add(load.p_filesz(LE)),
-                file_offset: load.p_offset(LE),
+                addresses: load.p_vaddr(LittleEndian)
+                    ..load.p_vaddr(LittleEndian).saturating_add(load.p_filesz(LittleEndian)),
+                file_offset: load.p_offset(LittleEndian),
             })
             .collect();
         segments.sort_by_key(|segment| segment.addresses.start);
-        Ok(CoreFile { file, segments, missed: Cell::new(false) })
+        Ok(CoreFile { file, segments, is_cut_short: Cell::new(false) })
     }
 
     fn read_snapshot(&self) -> anyhow::Result<Snapshot> {
-        const CUT: &str = "the core file is cut short, and lacks the rings; raise `ulimit -c`";
+        const CUT_SHORT: &str =
+            "the core file is cut short, and lacks the rings; raise `ulimit -c`";
         let header = super::find_registry(
             self,
             self.segments.iter().map(|segment| segment.addresses.clone()),
         )?;
         let Some(header) = header else {
-            ensure!(!self.missed.get(), CUT);
+            ensure!(!self.is_cut_short.get(), CUT_SHORT);
             bail!("the process was not traced: build it with `funtrace cc`");
         };
-        self.missed.set(false);
-        let snapshot =
-            Snapshot::around(self, header.place, copy_rings(self, header.place, Ticks(0))?)?;
-        let snapshot = snapshot.map(|it| it.with_schedule(self, TimeWindow::ALL)).transpose()?;
-        let mut snapshot = snapshot.filter(|_| !self.missed.get()).context(CUT)?;
+        self.is_cut_short.set(false);
+        let rings = copy_rings(self, header.place, Ticks(0))?;
+        let snapshot = Snapshot::around(self, header.place, rings)?.context(CUT_SHORT)?;
+        let mut snapshot = snapshot.with_schedule(self, TimeWindow::ALL)?;
+        ensure!(!self.is_cut_short.get(), CUT_SHORT);
 
-        // A core file has no TSC, so the newest event stands for the moment of the dump.
+        // A core file does not record the clock, so the newest event stands for the moment of the dump.
         let windows = header.windows();
         let last_events =
             snapshot.threads.iter().filter_map(|thread| thread.events(&windows).last());
         let newest = last_events.map(|event| event.time).max().unwrap_or(header.started);
         snapshot.taken = newest.max(header.schedule.until());
-        let living = snapshot.threads.iter_mut().filter(|thread| thread.until == self.now());
-        living.for_each(|thread| thread.until = snapshot.taken);
+        for thread in &mut snapshot.threads {
+            let was_alive = thread.until == self.now();
+            if was_alive {
+                thread.until = snapshot.taken;
+            }
+        }
         Ok(snapshot)
     }
 }
@@ -90,14 +96,19 @@ impl ProcessMemory for CoreFile {
         let mut address = place.address;
         while !into.is_empty() {
             let after = self.segments.partition_point(|segment| segment.addresses.start <= address);
-            let segment =
-                self.segments[..after].last().filter(|last| last.addresses.contains(&address))?;
-            let part;
-            (part, into) =
-                into.split_at_mut(into.len().min((segment.addresses.end - address) as usize));
+            let segment = self.segments[..after].last()?;
+            if !segment.addresses.contains(&address) {
+                return None;
+            }
+            let length = into.len().min((segment.addresses.end - address) as usize);
+            let (part, rest) = into.split_at_mut(length);
             let offset = segment.file_offset.checked_add(address - segment.addresses.start)?;
-            self.file.read_exact_at(part, offset).inspect_err(|_| self.missed.set(true)).ok()?;
-            address += part.len() as u64;
+            if self.file.read_exact_at(part, offset).is_err() {
+                self.is_cut_short.set(true);
+                return None;
+            }
+            address += length as u64;
+            into = rest;
         }
         Some(())
     }

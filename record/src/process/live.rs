@@ -15,7 +15,8 @@ use funtrace_format::snapshot::{Snapshot, copy_rings};
 
 pub struct Live {
     pid: u32,
-    /// The folder of a living thread. The process's own shows no memory once its main thread has ended.
+    /// The `/proc` folder of a living thread. The process's own folder shows no memory once its main
+    /// thread has ended.
     folder: PathBuf,
     memory: File,
 }
@@ -38,11 +39,10 @@ impl Live {
         let open = || -> io::Result<Live> {
             for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
                 let folder = thread?.path();
-                match fs::read_link(folder.join("exe")) {
-                    Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                    _ => {
-                        return Ok(Live { pid, memory: options.open(folder.join("mem"))?, folder });
-                    }
+                let has_ended = fs::read_link(folder.join("exe"))
+                    .is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+                if !has_ended {
+                    return Ok(Live { pid, memory: options.open(folder.join("mem"))?, folder });
                 }
             }
             Err(io::ErrorKind::NotFound.into())
@@ -97,7 +97,7 @@ impl Live {
         }
     }
 
-    /// The pid that the process knows itself by, which in a container is not ours for it.
+    /// The pid that the process knows itself by, which differs from ours for it if it is in a container.
     fn own_pid(&self) -> Option<u64> {
         let status = fs::read(self.folder.join("status")).ok()?;
         let status = String::from_utf8_lossy(&status);
@@ -105,9 +105,12 @@ impl Live {
         pids.split_whitespace().next_back()?.parse().ok()
     }
 
-    /// `known` brought up to date: the runtime does not see a plain `dlopen`.
+    /// The module table `known`, brought up to date. The runtime does not see a plain `dlopen`.
     pub fn scan_modules(&self, known: &[u8]) -> Option<Vec<u8>> {
-        let maps = self.maps().ok().filter(|maps| !maps.is_empty())?;
+        let maps = self.maps().ok()?;
+        if maps.is_empty() {
+            return None;
+        }
         modules::scan(self, &maps, known).ok()
     }
 

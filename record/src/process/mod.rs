@@ -1,6 +1,7 @@
 //! Reading a traced process from outside: while it runs, from its core file, or through the memory
 //! that it shares with `funtrace run`.
 
+mod control;
 mod core_file;
 mod live;
 mod shared;
@@ -10,11 +11,13 @@ use funtrace_format::buffer::OutOfMemory;
 use funtrace_format::clock::{ClockPair, NANOS_PER_SECOND, Ticks};
 use funtrace_format::modules::{Segment, segments};
 use funtrace_format::registry::{MIN_REGISTRY_BYTES, Place, ProcessMemory, RegistryHeader};
+use funtrace_format::snapshot::Snapshot;
 use rustix::time::{ClockId, clock_gettime};
 
+pub use control::RingControl;
 pub use core_file::CoreFile;
 pub use live::Live;
-pub use shared::Shared;
+pub use shared::{ProcessId, Shared};
 
 pub fn now() -> Ticks {
     Ticks(funtrace_arch::read_clock())
@@ -27,20 +30,37 @@ pub fn clock_pair() -> ClockPair {
     })
 }
 
-/// The TSC's rate over the life so far of a process on this machine.
+/// The clock's rate over the life so far of a process on this machine.
 pub fn ticks_per_second(header: &RegistryHeader) -> u64 {
-    let (measured, own) = (clock_pair().ticks_per_second_since(header.clock), header.rate());
-    // A process in another time namespace has a clock that starts elsewhere.
-    if measured.abs_diff(own) < own / 20 { measured } else { own }
+    let measured = clock_pair().ticks_per_second_since(header.clock);
+    let stated = header.rate();
+    // A process in another time namespace has a clock that starts elsewhere, which spoils the
+    // measurement.
+    if measured.abs_diff(stated) < stated / 20 { measured } else { stated }
 }
 
-/// Adds to a runtime's module table what was `seen` from outside and it was not told of.
+/// A snapshot of a process on this machine as a file has it, or no bytes if it has no events.
+/// Snapshots with the same `capture_id` are shown together.
+pub fn encode(snapshot: Option<Snapshot>, capture_id: u64) -> Result<Vec<u8>, OutOfMemory> {
+    let mut bytes = Vec::new();
+    if let Some(snapshot) = snapshot
+        && !snapshot.threads.is_empty()
+    {
+        snapshot.write(&mut bytes, ticks_per_second(&snapshot.header), capture_id)?;
+    }
+    Ok(bytes)
+}
+
+/// Adds to a runtime's module table the modules that were `seen` from outside and that it lacks.
 pub fn add_unknown_modules(table: &mut Vec<u8>, seen: &[u8]) -> Result<(), OutOfMemory> {
     let known = table.clone();
     let is_known = |other: &Segment| {
         segments(&known).any(|own| (own.start, own.path) == (other.start, other.path))
     };
-    segments(seen).filter(|segment| !is_known(segment)).try_for_each(|segment| segment.write(table))
+    for segment in segments(seen).filter(|segment| !is_known(segment)) {
+        segment.write(table)?;
+    }
+    Ok(())
 }
 
 /// The header of the registry that begins one of these mappings. A forked child may still have its

@@ -1,4 +1,4 @@
-//! A process that has handed `funtrace run` the memfd of its rings, which outlive it there.
+//! A process that has handed `funtrace run` the memfd of its rings, so that they outlive it.
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
@@ -14,6 +14,13 @@ use funtrace_format::schedule::TimeWindow;
 use funtrace_format::snapshot::{Snapshot, copy_rings};
 
 use super::live::{Live, read_thread_name};
+
+/// Tells a process from any other that has had its pid, and from itself before an `exec`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ProcessId {
+    pub pid: u32,
+    pub started: Ticks,
+}
 
 pub struct Shared {
     pub pid: u32,
@@ -37,19 +44,28 @@ impl Shared {
         Ok(shared)
     }
 
+    pub fn id(&self) -> ProcessId {
+        ProcessId { pid: self.pid, started: self.header.started }
+    }
+
+    /// Does nothing if the process is already known to have ended.
+    pub fn mark_ended(&mut self) {
+        self.ended.get_or_insert_with(super::now);
+    }
+
     /// The header as it is now.
     pub fn current_header(&self) -> Option<RegistryHeader> {
         RegistryHeader::read(self, self.header.place)
     }
 
-    /// Notes what cannot be looked up once the process has ended, and whether it has called `exec`.
-    pub fn look_in(&mut self) {
+    /// Reads the process's modules, which cannot be done once it has ended, and notices an `exec`.
+    pub fn refresh(&mut self) {
         let Ok(live) = Live::open(self.pid) else { return };
-        let own = RegistryHeader::read(&live, self.header.place);
-        if own.is_some_and(|own| own.started == self.header.started) {
+        let mapped = RegistryHeader::read(&live, self.header.place);
+        if mapped.is_some_and(|header| header.started == self.header.started) {
             self.seen_modules = live.scan_modules(&self.seen_modules).unwrap_or_default();
         } else if live.maps().is_ok_and(|maps| !maps.is_empty()) {
-            self.ended.get_or_insert_with(super::now);
+            self.mark_ended();
         }
     }
 
@@ -81,7 +97,7 @@ impl ProcessMemory for Shared {
     }
 
     fn thread_name(&self, tid: u64) -> Option<ThreadName> {
-        self.ended.is_none().then(|| read_thread_name(self.pid, tid))?
+        if self.ended.is_some() { None } else { read_thread_name(self.pid, tid) }
     }
 
     fn now(&self) -> Ticks {

@@ -1,266 +1,217 @@
-//! `funtrace run` at work: it starts the program, holds the rings of every traced descendant, and
-//! so has them however each one ends.
+//! Runs a program and holds the rings of every traced descendant, so that their events survive
+//! however each one ends.
+//!
+//! This file is the event loop. What is kept, and when, is decided by one of the [`modes`].
 
+mod backoff;
 mod child;
-mod culling;
-pub mod ending;
-mod every_event;
-mod follower;
-mod inbox;
-mod keeper;
-mod schedule;
-pub mod slowest;
+mod ending;
+mod follow;
+mod launch;
+mod living;
+mod lossless;
+pub mod modes;
+mod sched_events;
+mod signals;
+mod socket;
+mod spool;
+mod terminal;
 
-use std::env;
-use std::ffi::OsString;
-use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
-use std::process::{Command, ExitStatus};
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use funtrace_format::settings::OUTPUT;
-use funtrace_format::supervisor::VARIABLE;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use anyhow::Context;
 
 use crate::process::{self, Shared};
-use crate::say;
 use crate::trace_file::{TraceFile, output_path};
-pub use child::Child;
-pub use culling::Culling;
-pub use ending::exit_code;
-pub use every_event::{EveryEvent, Keep};
-use funtrace_toolchain::files::Prefix;
-use inbox::{Inbox, Message};
-pub use keeper::{Keeper, LastMoments};
-use schedule::Scheduler;
+use crate::{Failure, Notice, Notices};
+pub use child::{Child, exit_code};
+pub use ending::{Backtrace, BacktraceFrame};
+pub use follow::FollowedFunction;
+pub use launch::Launch;
+use living::LivingProcesses;
+use modes::Mode;
+use sched_events::SchedCollector;
+use socket::{Message, Socket};
 
-/// How often each process is looked at for libraries that it has loaded, and for an `exec`.
-const LOOK_IN_PERIOD: Duration = Duration::from_millis(100);
+/// How often each process is checked for libraries that it has loaded, and for an `exec`.
+const REFRESH_PERIOD: Duration = Duration::from_millis(100);
 
 pub struct Outcome {
     pub status: ExitStatus,
+    /// Where the program's threads were when it ended. `None` after a clean exit with code 0.
+    pub backtraces: Option<Vec<Backtrace>>,
     pub file: TraceFile,
     /// How many processes had an active runtime.
-    pub processes: usize,
-    /// A failure of ours was reported.
-    pub failed: bool,
+    pub traced_processes: usize,
+    /// A [`Notice::Failure`] was sent while the program was being recorded.
+    pub has_failed: bool,
 }
 
 struct Supervisor<'a> {
     child: Child,
-    inbox: Inbox,
-    scheduler: Scheduler,
-    keeper: &'a mut dyn Keeper,
+    socket: Socket,
+    sched_events: SchedCollector,
+    mode: &'a mut dyn Mode,
     file: TraceFile,
-    living: Vec<Shared>,
-    /// For each of `living`, what becomes readable when it ends.
-    pidfds: Vec<Option<OwnedFd>>,
+    living: LivingProcesses,
     /// The program's own process, once it has ended.
-    main: Option<Shared>,
-    processes: usize,
-    failed: bool,
+    main_process: Option<Shared>,
+    traced_processes: usize,
+    has_failed: bool,
+    notices: &'a Notices,
 }
 
-/// Runs the command to its end. After that has begun, no failure of ours disturbs it.
-pub fn run(
-    words: &[OsString],
-    output: Option<&Path>,
-    keeper: &mut dyn Keeper,
-) -> anyhow::Result<Outcome> {
+/// Runs the program to its end. Once it has started, no failure of ours disturbs it.
+pub fn run(launch: &Launch, mode: &mut dyn Mode, notices: &Notices) -> anyhow::Result<Outcome> {
     // The path may depend on the pid, but a bad one should stop us before the program starts.
-    let trial = TraceFile::open(output_path(output, 0))?;
-    let inbox = Inbox::open()?;
-    let mut scheduler = Scheduler::open();
-    let mut command = command(words, &inbox, keeper)?;
-    // For descendants that outlive us.
-    command.envs(
-        output.and_then(|path| Some((OUTPUT.to_str().ok()?, std::path::absolute(path).ok()?))),
-    );
-    let child = Child::spawn(command)?;
-    scheduler.start();
-    let path = output_path(output, child.pid());
-    let file = if path == output_path(output, 0) {
-        trial
-    } else {
-        TraceFile::open(path).inspect_err(|error| say(format_args!("{error:#}"))).unwrap_or(trial)
-    };
-    let (living, pidfds) = (Vec::new(), Vec::new());
+    let path_without_pid = output_path(launch.output, 0);
+    let mut file = TraceFile::open(path_without_pid.clone(), notices)?;
+    let socket = Socket::open()?;
+    let mut sched_events = SchedCollector::open(notices);
+    let child = Child::spawn(launch.command(&socket, mode))?;
+    sched_events.start();
+    let path = output_path(launch.output, child.pid());
+    if path != path_without_pid {
+        match TraceFile::open(path, notices) {
+            Ok(file_with_pid) => file = file_with_pid,
+            Err(error) => notices.send(Notice::Failure(error.into())),
+        }
+    }
     let mut supervisor = Supervisor {
         child,
-        inbox,
-        scheduler,
-        keeper,
+        socket,
+        sched_events,
+        mode,
         file,
-        living,
-        pidfds,
-        main: None,
-        processes: 0,
-        failed: false,
+        living: LivingProcesses::default(),
+        main_process: None,
+        traced_processes: 0,
+        has_failed: false,
+        notices,
     };
-    let status = supervisor.watch()?;
-    supervisor.finish();
-    if let Some(text) =
-        ending::describe(&words[0].to_string_lossy(), status, supervisor.main.as_ref())
-    {
-        say(text);
-    }
-    let Supervisor { file, processes, failed, .. } = supervisor;
-    Ok(Outcome { status, file, processes, failed })
-}
-
-fn command(words: &[OsString], inbox: &Inbox, keeper: &dyn Keeper) -> anyhow::Result<Command> {
-    let variable = inbox.variable(keeper.follows());
-    let appended = |name: &str, value: OsString| {
-        let old = env::var_os(name).filter(|old| !old.is_empty());
-        (name.to_owned(), old.into_iter().chain([value]).collect::<Vec<_>>().join(":".as_ref()))
-    };
-    let mut command = Command::new(&words[0]);
-    command
-        .args(&words[1..])
-        .envs(keeper.environment())
-        .env(&*VARIABLE.to_string_lossy(), variable)
-        .envs([
-            // For programs that were linked without the runtime. In the others it stays dormant.
-            appended("LD_PRELOAD", Prefix::in_cache()?.shared_library().into()),
-            // AddressSanitizer refuses to start after any preloaded library.
-            appended("ASAN_OPTIONS", "verify_asan_link_order=0".into()),
-        ]);
-    Ok(command)
+    let status = supervisor.record_until_exit()?;
+    Ok(supervisor.finish(status))
 }
 
 impl Supervisor<'_> {
-    fn watch(&mut self) -> anyhow::Result<ExitStatus> {
-        let (mut wait, mut looked_in) = (Duration::ZERO, Instant::now());
+    fn record_until_exit(&mut self) -> anyhow::Result<ExitStatus> {
+        let mut timeout = Duration::ZERO;
+        let mut last_refresh = Instant::now();
         loop {
-            let have_ended = self.wait(wait.min(LOOK_IN_PERIOD));
-            let now = process::now();
-            have_ended
-                .into_iter()
-                .for_each(|index| _ = self.living[index].ended.get_or_insert(now));
-            let snapshots = self.child.forward_signals();
+            let descriptors = self.socket.descriptors().chain([self.child.descriptor()]);
+            self.living.wait(descriptors, timeout.min(REFRESH_PERIOD));
+            let snapshot_requests = self.child.forward_signals();
             let status = self.child.try_wait()?;
-            self.receive();
-            if looked_in.elapsed() >= LOOK_IN_PERIOD || snapshots > 0 {
-                self.living.iter_mut().for_each(Shared::look_in);
-                looked_in = Instant::now();
+            self.receive_messages();
+            if last_refresh.elapsed() >= REFRESH_PERIOD || snapshot_requests > 0 {
+                self.living.refresh();
+                last_refresh = Instant::now();
             }
             if let Some(status) = status {
-                let pid = self.child.pid();
-                let own = self.living.iter_mut().filter(|process| process.pid == pid);
-                own.for_each(|process| _ = process.ended.get_or_insert(now));
+                self.living.mark_ended(self.child.pid());
                 return Ok(status);
             }
-            self.release(|process| process.ended.is_some());
-            (0..snapshots).for_each(|_| self.snapshot_all());
-            self.scheduler.drain();
-            let polled = self.keeper.poll(&self.living, &mut self.file);
-            wait = self.check(polled).unwrap_or(LOOK_IN_PERIOD);
+            self.remove_processes(|process| process.ended.is_some());
+            for _ in 0..snapshot_requests {
+                self.snapshot_all();
+            }
+            self.sched_events.drain();
+            let polled = self.mode.poll(self.living.all(), &mut self.file);
+            timeout = self.report_failure(polled).unwrap_or(REFRESH_PERIOD);
         }
     }
 
-    /// Waits until something happens, and returns the positions of the processes that have ended.
-    fn wait(&self, longest: Duration) -> Vec<usize> {
-        let watched = || {
-            self.pidfds
-                .iter()
-                .enumerate()
-                .filter_map(|(index, fd)| Some((index, fd.as_ref()?.as_fd())))
-        };
-        let descriptors = watched()
-            .map(|(_, fd)| fd)
-            .chain(self.inbox.descriptors())
-            .chain([self.child.descriptor()]);
-        let mut polled: Vec<_> =
-            descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        let _ = poll(&mut polled, Timespec::try_from(longest).ok().as_ref());
-        watched()
-            .zip(polled)
-            .filter(|(_, fd)| !fd.revents().is_empty())
-            .map(|((index, _), _)| index)
-            .collect()
-    }
-
-    /// Reports the first failure, which is as a rule the cause of any others.
-    fn check<T>(&mut self, outcome: anyhow::Result<T>) -> Option<T> {
-        if let Err(error) = &outcome
-            && !std::mem::replace(&mut self.failed, true)
-        {
-            say(format_args!("{error:#}"));
+    /// Only the first failure is reported, since as a rule it is the cause of any others.
+    fn report_failure<T>(&mut self, result: Result<T, impl Into<Failure>>) -> Option<T> {
+        match result {
+            Ok(value) => Some(value),
+            Err(failure) => {
+                if !self.has_failed {
+                    self.has_failed = true;
+                    self.notices.send(Notice::Failure(failure.into()));
+                }
+                None
+            }
         }
-        outcome.ok()
     }
 
-    fn receive(&mut self) {
-        for message in self.inbox.receive() {
+    fn receive_messages(&mut self) {
+        for message in self.socket.receive() {
             match message {
                 Message::Register { pid, memfd } => {
                     let process = Shared::new(pid, memfd)
-                        .map_err(|error| error.context(format!("cannot trace process {pid}")));
-                    self.check(process).into_iter().for_each(|process| self.admit(process));
+                        .with_context(|| format!("cannot trace process {pid}"));
+                    if let Some(process) = self.report_failure(process) {
+                        self.add_process(process);
+                    }
                 }
-                Message::Snapshot { bytes, sender } => {
-                    let appended = self.keeper.keep_snapshot(bytes, &mut self.file);
-                    self.check(appended);
-                    sender.confirm();
+                Message::Snapshot { bytes, reply } => {
+                    let kept = self.mode.keep_snapshot(bytes, &mut self.file);
+                    self.report_failure(kept);
+                    reply.confirm();
                 }
-                Message::Drain { sender } => {
-                    self.scheduler.drain();
-                    sender.confirm();
+                Message::DrainSchedEvents { reply } => {
+                    self.sched_events.drain();
+                    reply.confirm();
                 }
             }
         }
     }
 
-    fn admit(&mut self, mut process: Shared) {
-        // The same pid again means an `exec`.
-        let before_exec = self.living.iter_mut().filter(|other| other.pid == process.pid);
-        before_exec.for_each(|other| {
-            other.ended = Some(process.header.clock.ticks.max(other.header.started))
-        });
-        let pidfd =
-            Pid::from_raw(process.pid as i32).map(|pid| pidfd_open(pid, PidfdFlags::empty()));
-        if let Some(Err(rustix::io::Errno::SRCH)) = pidfd {
-            process.ended = Some(process::now());
-        }
-        self.pidfds.push(pidfd.and_then(Result::ok));
-        self.keeper.admit(&process);
-        self.scheduler.admit(&process);
-        self.living.push(process);
-        self.processes += 1;
+    fn add_process(&mut self, process: Shared) {
+        let process = self.living.add(process);
+        self.mode.add_process(process);
+        self.sched_events.add_process(process);
+        self.traced_processes += 1;
     }
 
-    fn release(&mut self, is_done: impl Fn(&Shared) -> bool) {
-        while let Some(index) = self.living.iter().position(&is_done) {
-            let (process, _) = (self.living.remove(index), self.pidfds.remove(index));
-            self.scheduler.release(&process);
-            let released = self.keeper.release(&process, &mut self.file);
-            self.check(released);
+    fn remove_processes(&mut self, matches: impl Fn(&Shared) -> bool) {
+        while let Some(process) = self.living.remove(&matches) {
+            self.sched_events.remove_process(&process);
+            let removed = self.mode.remove_process(&process, &mut self.file);
+            self.report_failure(removed);
             if process.pid == self.child.pid() {
-                self.main = Some(process);
+                self.main_process = Some(process);
             }
         }
     }
 
     fn snapshot_all(&mut self) {
-        self.scheduler.drain();
-        let capture = process::now().0;
-        let copies: Vec<_> = self.living.iter().map(Shared::snapshot).collect();
-        for copy in copies {
-            let bytes = copy.map_err(Into::into).and_then(|copy| keeper::encode(copy, capture));
-            let appended = bytes.and_then(|bytes| self.keeper.keep_snapshot(bytes, &mut self.file));
-            self.check(appended);
+        self.sched_events.drain();
+        let capture_id = process::now().0;
+        // All are copied before any is encoded, so that they show the same moment.
+        let snapshots: Vec<_> = self.living.all().iter().map(Shared::snapshot).collect();
+        for snapshot in snapshots {
+            let kept = snapshot
+                .and_then(|snapshot| process::encode(snapshot, capture_id))
+                .map_err(anyhow::Error::from)
+                .and_then(|bytes| self.mode.keep_snapshot(bytes, &mut self.file));
+            self.report_failure(kept);
         }
     }
 
-    fn finish(&mut self) {
-        self.release(|_| true);
-        self.scheduler.close();
-        let finished = self.keeper.finish(&mut self.file);
-        self.check(finished);
+    fn finish(mut self, status: ExitStatus) -> Outcome {
+        self.remove_processes(|_| true);
+        self.sched_events.close();
+        let finished = self.mode.finish(&mut self.file);
+        self.report_failure(finished);
         if !self.file.is_empty() {
             let embedded = self.file.embed_names();
-            self.check(embedded);
+            self.report_failure(embedded);
+        }
+        let main_process = self.main_process.as_ref();
+        let backtraces = if ending::is_clean_exit(status, main_process) {
+            None
+        } else {
+            Some(main_process.map(ending::backtraces).unwrap_or_default())
+        };
+        Outcome {
+            status,
+            backtraces,
+            file: self.file,
+            traced_processes: self.traced_processes,
+            has_failed: self.has_failed,
         }
     }
 }

@@ -13,25 +13,25 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use zerocopy::{FromZeros, IntoBytes};
 
 /// A sender that falls silent for this long has been stopped, and must not hold up the others.
-const PATIENCE: Duration = Duration::from_secs(5);
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub struct Inbox {
+pub struct Socket {
     listener: UnixListener,
     name: String,
     secret: String,
-    /// Connections whose greeting has not come yet.
-    silent: Vec<UnixStream>,
+    awaiting_greeting: Vec<UnixStream>,
 }
 
 pub enum Message {
     Register { pid: u32, memfd: OwnedFd },
-    Snapshot { bytes: Vec<u8>, sender: Sender },
-    Drain { sender: Sender },
+    Snapshot { bytes: Vec<u8>, reply: Reply },
+    DrainSchedEvents { reply: Reply },
 }
 
-pub struct Sender(UnixStream);
+/// The connection of a process that waits for an answer.
+pub struct Reply(UnixStream);
 
-impl Sender {
+impl Reply {
     /// Without this answer, the process writes a file of its own.
     pub fn confirm(mut self) {
         let _ = self.0.write_all(&[1]);
@@ -44,35 +44,37 @@ fn random_hex() -> anyhow::Result<String> {
     Ok(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
-impl Inbox {
-    pub fn open() -> anyhow::Result<Inbox> {
+impl Socket {
+    pub fn open() -> anyhow::Result<Socket> {
         let name = format!("funtrace-{}", random_hex()?);
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?);
         let listener = listener.context("cannot open a socket for the program")?;
         listener.set_nonblocking(true)?;
-        Ok(Inbox { listener, name, secret: random_hex()?, silent: Vec::new() })
+        Ok(Socket { listener, name, secret: random_hex()?, awaiting_greeting: Vec::new() })
     }
 
-    /// The value of [`protocol::VARIABLE`].
-    pub fn variable(&self, follows: bool) -> String {
-        format!("{}:{}:{}", self.name, self.secret, if follows { protocol::FOLLOW } else { "" })
+    /// The value of [`protocol::VARIABLE`], which tells the runtime how to reach us.
+    pub fn address(&self, is_lossless: bool) -> String {
+        let option = if is_lossless { protocol::FOLLOW } else { "" };
+        format!("{}:{}:{option}", self.name, self.secret)
     }
 
     /// What becomes readable when there may be a message.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.silent.iter().map(AsFd::as_fd).chain([self.listener.as_fd()])
+        self.awaiting_greeting.iter().map(AsFd::as_fd).chain([self.listener.as_fd()])
     }
 
     /// The messages that have come, without waiting for more.
     pub fn receive(&mut self) -> Vec<Message> {
-        self.silent.extend(self.listener.incoming().map_while(Result::ok));
+        self.awaiting_greeting.extend(self.listener.incoming().map_while(Result::ok));
         let mut messages = Vec::new();
-        for stream in std::mem::take(&mut self.silent) {
+        for stream in std::mem::take(&mut self.awaiting_greeting) {
             match read_greeting(&stream) {
-                Err(rustix::io::Errno::AGAIN) => self.silent.push(stream),
+                Err(rustix::io::Errno::AGAIN) => self.awaiting_greeting.push(stream),
                 Ok((greeting, memfd)) if greeting.secret == self.secret.as_bytes() => {
                     messages.extend(read_message(stream, greeting, memfd));
                 }
+                // The connection is broken, or does not come from a descendant.
                 _ => {}
             }
         }
@@ -105,13 +107,13 @@ fn read_message(stream: UnixStream, greeting: Greeting, memfd: Option<OwnedFd>) 
             Some(Message::Register { pid, memfd: memfd? })
         }
         protocol::SNAPSHOT => {
-            stream.set_read_timeout(Some(PATIENCE)).ok()?;
+            stream.set_read_timeout(Some(READ_TIMEOUT)).ok()?;
             let mut bytes = Vec::new();
             let length = (&stream).take(greeting.length).read_to_end(&mut bytes).ok()?;
             (length as u64 == greeting.length)
-                .then_some(Message::Snapshot { bytes, sender: Sender(stream) })
+                .then_some(Message::Snapshot { bytes, reply: Reply(stream) })
         }
-        protocol::DRAIN => Some(Message::Drain { sender: Sender(stream) }),
+        protocol::DRAIN => Some(Message::DrainSchedEvents { reply: Reply(stream) }),
         _ => None,
     }
 }

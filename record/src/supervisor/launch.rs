@@ -1,0 +1,56 @@
+//! The program to run, and the environment that connects it to us.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::{self, Path};
+use std::process::Command;
+
+use funtrace_format::settings::OUTPUT;
+use funtrace_format::supervisor::VARIABLE;
+
+use super::modes::Mode;
+use super::socket::Socket;
+use crate::environment::{read_variable, variable_name};
+
+pub struct Launch<'a> {
+    pub program: &'a OsStr,
+    pub arguments: &'a [OsString],
+    /// The trace file, if not the one that the environment names. `%p` is the program's pid.
+    pub output: Option<&'a Path>,
+    /// The path of `libfuntrace.so`.
+    pub runtime_library: &'a Path,
+}
+
+impl Launch<'_> {
+    pub(super) fn command(&self, socket: &Socket, mode: &dyn Mode) -> Command {
+        let mut command = Command::new(self.program);
+        command.args(self.arguments);
+        command.env(variable_name(VARIABLE), socket.address(mode.is_lossless()));
+        for (name, value) in mode.default_settings() {
+            if read_variable(name).is_empty() {
+                command.env(variable_name(name), value.to_string());
+            }
+        }
+        // This is for programs that were linked without the runtime. In others it does nothing.
+        append_to_list(&mut command, "LD_PRELOAD", self.runtime_library.as_os_str());
+        // AddressSanitizer otherwise refuses to start after a preloaded library.
+        append_to_list(&mut command, "ASAN_OPTIONS", "verify_asan_link_order=0".as_ref());
+        // Descendants that outlive us write their own files.
+        if let Some(output) = self.output
+            && let Ok(output) = path::absolute(output)
+        {
+            command.env(variable_name(OUTPUT), output);
+        }
+        command
+    }
+}
+
+/// Adds `item` to a variable whose items are separated by colons.
+fn append_to_list(command: &mut Command, variable: &str, item: &OsStr) {
+    let mut list = env::var_os(variable).unwrap_or_default();
+    if !list.is_empty() {
+        list.push(":");
+    }
+    list.push(item);
+    command.env(variable, list);
+}

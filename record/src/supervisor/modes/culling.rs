@@ -1,0 +1,222 @@
+//! `run --cull` and `--drop`. Culling has a thread of its own, so that reading the rings never
+//! waits for a binary to be disassembled.
+
+use std::ffi::CStr;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashSet;
+
+use super::Mode;
+use crate::code::Modules;
+use crate::cull::{Choices, Patcher, Policy, Session};
+use crate::process::{ProcessId, Shared};
+use crate::trace_file::TraceFile;
+use crate::{Failure, Notice, Notices};
+
+const WAIT_AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+enum Request {
+    Add(ProcessId, Box<anyhow::Result<Patcher>>),
+    /// The sender is dropped once the process's records of what was culled are complete.
+    Remove(ProcessId, Sender<()>),
+}
+
+/// Adds culling to another mode.
+pub struct WithCulling {
+    inner: Box<dyn Mode>,
+    requests: Option<Sender<Request>>,
+    /// Until the first process comes. A thread that was started before the program would not have
+    /// the signals blocked that the supervisor handles.
+    unstarted: Option<(Culler, Receiver<Request>)>,
+    thread: Option<JoinHandle<()>>,
+    has_drops: bool,
+    modules: Arc<Modules>,
+}
+
+impl WithCulling {
+    /// Without `is_auto`, only the functions that `choices` drops by name are culled.
+    pub fn new(
+        inner: Box<dyn Mode>,
+        modules: Arc<Modules>,
+        choices: Choices,
+        is_auto: bool,
+        notices: Notices,
+    ) -> WithCulling {
+        let has_drops = !choices.drop.is_empty();
+        let culler = Culler {
+            modules: modules.clone(),
+            policy: is_auto.then(|| choices.policy()),
+            choices,
+            processes: Vec::new(),
+            totals: Totals::default(),
+            has_failed: false,
+            notices,
+        };
+        let (sender, receiver) = mpsc::channel();
+        WithCulling {
+            inner,
+            requests: Some(sender),
+            unstarted: Some((culler, receiver)),
+            thread: None,
+            has_drops,
+            modules,
+        }
+    }
+
+    fn send(&mut self, request: Request) {
+        if let Some((culler, receiver)) = self.unstarted.take() {
+            self.thread = Some(thread::spawn(move || culler.serve(&receiver)));
+        }
+        if let Some(requests) = &self.requests {
+            // If the thread has died, the recording goes on without it.
+            let _ = requests.send(request);
+        }
+    }
+}
+
+impl Mode for WithCulling {
+    fn is_lossless(&self) -> bool {
+        self.inner.is_lossless()
+    }
+
+    fn default_settings(&self) -> &[(&'static CStr, u64)] {
+        self.inner.default_settings()
+    }
+
+    fn add_process(&mut self, process: &Shared) {
+        self.send(Request::Add(process.id(), Box::new(Patcher::of_shared(process))));
+        self.inner.add_process(process);
+    }
+
+    fn keep_snapshot(&mut self, bytes: Vec<u8>, file: &mut TraceFile) -> anyhow::Result<()> {
+        self.inner.keep_snapshot(bytes, file)
+    }
+
+    fn poll(&mut self, living: &[Shared], file: &mut TraceFile) -> anyhow::Result<Duration> {
+        self.inner.poll(living, file)
+    }
+
+    fn remove_process(&mut self, process: &Shared, file: &mut TraceFile) -> anyhow::Result<()> {
+        let (done, wait_until_done) = mpsc::channel();
+        self.send(Request::Remove(process.id(), done));
+        if self.has_drops {
+            let _ = wait_until_done.recv();
+        }
+        self.inner.remove_process(process, file)
+    }
+
+    fn finish(&mut self, file: &mut TraceFile) -> Result<(), Failure> {
+        // Closing the channel ends the thread.
+        self.requests = None;
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+        file.search.opened = self.modules.binaries();
+        self.inner.finish(file)
+    }
+}
+
+/// Over the processes that have been removed.
+#[derive(Default)]
+struct Totals {
+    culled: usize,
+    highest_overhead: Option<f64>,
+    matched_drops: FxHashSet<usize>,
+}
+
+struct CulledProcess {
+    id: ProcessId,
+    session: Session,
+    next_step: Instant,
+}
+
+/// The state of the culling thread.
+struct Culler {
+    modules: Arc<Modules>,
+    choices: Choices,
+    policy: Option<Policy>,
+    processes: Vec<CulledProcess>,
+    totals: Totals,
+    has_failed: bool,
+    notices: Notices,
+}
+
+impl Culler {
+    fn serve(mut self, requests: &Receiver<Request>) {
+        loop {
+            let timeout = match self.processes.iter().map(|process| process.next_step).min() {
+                Some(next_step) => next_step.saturating_duration_since(Instant::now()),
+                None => Duration::MAX,
+            };
+            match requests.recv_timeout(timeout) {
+                Ok(Request::Add(id, patcher)) => match *patcher {
+                    Ok(patcher) => self.add(id, patcher),
+                    Err(error) => self.report_failure(id, error),
+                },
+                Ok(Request::Remove(id, _done)) => self.remove(id),
+                Err(RecvTimeoutError::Timeout) => self.step(),
+                Err(RecvTimeoutError::Disconnected) => break,
+            }
+        }
+        let Totals { culled, highest_overhead, matched_drops } = self.totals;
+        if !self.has_failed || culled > 0 {
+            self.choices.warn_of_unmatched(&matched_drops);
+            self.notices.send(Notice::Culled { functions: culled, overhead: highest_overhead });
+        }
+    }
+
+    fn add(&mut self, id: ProcessId, patcher: Patcher) {
+        let session = Session::new(
+            id.pid,
+            patcher,
+            self.modules.clone(),
+            self.choices.clone(),
+            self.policy,
+            id.started,
+        );
+        self.processes.push(CulledProcess { id, session, next_step: Instant::now() });
+    }
+
+    fn step(&mut self) {
+        let mut failures = Vec::new();
+        for process in &mut self.processes {
+            if process.next_step <= Instant::now() {
+                let wait = process.session.step().unwrap_or_else(|error| {
+                    failures.push((process.id, error));
+                    WAIT_AFTER_FAILURE
+                });
+                process.next_step = Instant::now() + wait;
+            }
+        }
+        for (id, error) in failures {
+            self.report_failure(id, error);
+        }
+    }
+
+    fn remove(&mut self, id: ProcessId) {
+        let Some(position) = self.processes.iter().position(|process| process.id == id) else {
+            return;
+        };
+        let mut session = self.processes.remove(position).session;
+        // A short program may end before its first step.
+        if !self.choices.drop.is_empty() {
+            let _ = session.update_code(false);
+        }
+        self.totals.culled += session.culled;
+        if session.overhead > self.totals.highest_overhead {
+            self.totals.highest_overhead = session.overhead;
+        }
+        self.totals.matched_drops.extend(session.matched_drops);
+    }
+
+    /// Only the first is reported, since the others as a rule have the same cause.
+    fn report_failure(&mut self, id: ProcessId, error: anyhow::Error) {
+        if !self.has_failed {
+            self.has_failed = true;
+            self.notices.send(Notice::CannotCull { pid: id.pid, error });
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! `run --whole-run`, which streams every event to the file, and `run --count`, which counts them.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use funtrace_decoder::symbols::Search;
+use funtrace_decoder::{Recording, Selection};
+use funtrace_format::chunk::{self, Counter};
+use funtrace_format::clock::Ticks;
+use funtrace_format::modules::segments;
+use funtrace_format::ring::RingExcerpt;
+use funtrace_format::schedule::{SchedExcerpt, TimeWindow};
+use funtrace_format::slot::WINDOWS;
+use funtrace_format::snapshot::Snapshot;
+use rustc_hash::FxHashMap;
+
+use super::Mode;
+use crate::process::{self, ProcessId, Shared};
+use crate::supervisor::backoff::Backoff;
+use crate::supervisor::lossless::{self, LosslessReader};
+use crate::trace_file::TraceFile;
+use crate::{Failure, Notice, Notices};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Keep {
+    Events,
+    Counts,
+}
+
+pub struct EveryEvent {
+    keep: Keep,
+    capture_id: u64,
+    processes: FxHashMap<ProcessId, ProcessState>,
+    /// These two are kept for their memory.
+    excerpts: Vec<RingExcerpt>,
+    bytes: Vec<u8>,
+    /// For each removed process, a snapshot with a counter for each address that it logged. They are
+    /// the file of `--count`, and spare `--whole-run` reading its file again to find the names.
+    counter_snapshots: Vec<u8>,
+    backoff: Backoff,
+    /// Events that were overwritten although their threads should have waited.
+    lost_events: u64,
+    has_failed: bool,
+    notices: Notices,
+}
+
+#[derive(Default)]
+struct ProcessState {
+    reader: LosslessReader,
+    /// By address, and by how many modules had been unloaded, since another may take their place.
+    counters: FxHashMap<(u64, usize), Counter>,
+    /// The index that each thread's next excerpt should begin at.
+    next_index: FxHashMap<u64, u64>,
+    /// The time up to which the file has the scheduler events.
+    sched_events_until: Ticks,
+}
+
+impl ProcessState {
+    /// The number of events between each thread's last excerpt and its one in `excerpts`.
+    fn count_lost_events(&mut self, excerpts: &[RingExcerpt]) -> u64 {
+        let mut lost = 0;
+        for excerpt in excerpts {
+            if let Some(expected) = self.next_index.insert(excerpt.serial, excerpt.end_index()) {
+                lost += excerpt.first_index.saturating_sub(expected);
+            }
+        }
+        lost
+    }
+
+    fn count_calls(&mut self, snapshot: &Snapshot) {
+        let mut unloads: Vec<Ticks> = segments(&snapshot.modules)
+            .filter(|segment| !segment.is_loaded())
+            .map(|segment| segment.gone)
+            .collect();
+        unloads.sort_unstable();
+        for event in snapshot.threads.iter().flat_map(|thread| thread.events(&[0; WINDOWS])) {
+            let key = (event.address, unloads.partition_point(|&gone| gone < event.time));
+            let counter = self.counters.entry(key).or_insert(Counter {
+                address: event.address,
+                when: event.time,
+                calls: 0,
+            });
+            counter.calls += u64::from(event.kind.is_entry());
+        }
+    }
+
+    /// Gives `snapshot` the scheduler events that no earlier one had.
+    fn add_sched_events(
+        &mut self,
+        process: &Shared,
+        snapshot: &mut Snapshot,
+    ) -> anyhow::Result<()> {
+        let unwritten = TimeWindow::since(self.sched_events_until);
+        snapshot.schedule = SchedExcerpt::read(process, &snapshot.header, unwritten)?;
+        snapshot.schedule.name_threads(&snapshot.threads, process)?;
+        if let Some(last) = snapshot.schedule.windows.last() {
+            self.sched_events_until = last.to;
+        }
+        Ok(())
+    }
+}
+
+impl EveryEvent {
+    pub fn new(keep: Keep, notices: Notices) -> EveryEvent {
+        EveryEvent {
+            keep,
+            capture_id: process::now().0,
+            processes: FxHashMap::default(),
+            excerpts: Vec::new(),
+            bytes: Vec::new(),
+            counter_snapshots: Vec::new(),
+            backoff: Backoff::default(),
+            lost_events: 0,
+            has_failed: false,
+            notices,
+        }
+    }
+
+    /// As `read`, but after a failure, such as a full disk, no process waits for us any more.
+    fn read_or_give_up(
+        &mut self,
+        process: &Shared,
+        file: &mut TraceFile,
+        is_last: bool,
+    ) -> anyhow::Result<bool> {
+        let result = if self.has_failed { Ok(false) } else { self.read(process, file, is_last) };
+        self.has_failed |= result.is_err();
+        if self.has_failed {
+            lossless::stop(process);
+        }
+        result
+    }
+
+    /// Counts or writes the process's new events. Returns whether there were any.
+    fn read(
+        &mut self,
+        process: &Shared,
+        file: &mut TraceFile,
+        is_last: bool,
+    ) -> anyhow::Result<bool> {
+        let state = self.processes.entry(process.id()).or_default();
+        let mut excerpts = std::mem::take(&mut self.excerpts);
+        state.reader.read(process, &mut excerpts, is_last)?;
+        if excerpts.is_empty() {
+            return Ok(false);
+        }
+        self.lost_events += state.count_lost_events(&excerpts);
+        let Some(mut snapshot) = process.snapshot_of(excerpts)? else { return Ok(false) };
+        state.count_calls(&snapshot);
+        if self.keep == Keep::Events && !state.counters.is_empty() {
+            state.add_sched_events(process, &mut snapshot)?;
+            let rate = process::ticks_per_second(&snapshot.header);
+            self.bytes.clear();
+            snapshot.write(&mut self.bytes, rate, self.capture_id)?;
+            file.append(&self.bytes[..])?;
+        }
+        self.excerpts = snapshot.threads;
+        Ok(true)
+    }
+
+    fn save_counters(&mut self, process: &Shared, state: ProcessState) -> anyhow::Result<()> {
+        let mut counters: Vec<Counter> = state
+            .counters
+            .into_values()
+            .filter(|counter| counter.address != 0)
+            .filter(|counter| self.keep == Keep::Events || counter.calls > 0)
+            .collect();
+        counters.sort_unstable_by_key(|counter| (counter.address, counter.when));
+        if !counters.is_empty()
+            && let Some(snapshot) = process.snapshot_of(Vec::new())?
+        {
+            let rate = process::ticks_per_second(&snapshot.header);
+            snapshot.write_unclosed(&mut self.counter_snapshots, rate, self.capture_id)?;
+            chunk::write(&mut self.counter_snapshots, chunk::COUNTERS, &counters[..])?;
+            chunk::write(&mut self.counter_snapshots, chunk::ENDTRACE, b"")?;
+        }
+        Ok(())
+    }
+}
+
+impl Mode for EveryEvent {
+    fn is_lossless(&self) -> bool {
+        true
+    }
+
+    fn poll(&mut self, living: &[Shared], file: &mut TraceFile) -> anyhow::Result<Duration> {
+        let mut was_busy = false;
+        for process in living {
+            was_busy |= self.read_or_give_up(process, file, false)?;
+        }
+        Ok(if self.has_failed { Duration::MAX } else { self.backoff.next_wait(was_busy) })
+    }
+
+    fn remove_process(&mut self, process: &Shared, file: &mut TraceFile) -> anyhow::Result<()> {
+        // What was counted before a failure is still saved.
+        let last_read = self.read_or_give_up(process, file, true);
+        if let Some(state) = self.processes.remove(&process.id()) {
+            self.save_counters(process, state)?;
+        }
+        last_read?;
+        Ok(())
+    }
+
+    fn finish(&mut self, file: &mut TraceFile) -> Result<(), Failure> {
+        if self.lost_events > 0 {
+            self.notices.send(Notice::EventsLost { events: self.lost_events });
+        }
+        let bytes = std::mem::take(&mut self.counter_snapshots);
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        if self.keep == Keep::Counts {
+            file.append(&bytes[..])?;
+        }
+        let counters = Recording::from_bytes(file.path.display().to_string(), bytes)?;
+        if self.keep == Keep::Counts {
+            self.notices.send(Notice::CallCounts(calls_by_function(&counters)?));
+        }
+        Ok(file.embed_names_of(&counters)?)
+    }
+}
+
+/// Each function's name and number of calls, the most called first.
+fn calls_by_function(counters: &Recording) -> anyhow::Result<Vec<(String, u64)>> {
+    let mut trace = counters.trace(&Selection::default(), &Search::default())?;
+    trace.counts.sort_by_key(|&(_, calls)| Reverse(calls));
+    Ok(trace
+        .counts
+        .iter()
+        .map(|&(function, calls)| (trace[function].name.clone(), calls))
+        .collect())
+}

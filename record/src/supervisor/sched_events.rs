@@ -1,0 +1,239 @@
+//! Collects the scheduler's events for the program and its descendants. Each traced process's are
+//! written to its scheduler log, so that it needs no thread of its own for that.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+
+use funtrace_format::registry::RegistryHeader;
+use funtrace_format::schedule::{SchedEvent, SchedKind, SchedLog, TimeWindow};
+use funtrace_format::settings::{FTRACE_EVENTS_IN_BUF, SCHED, Sched};
+use funtrace_sched::{Scope, Source};
+use rustc_hash::FxHashMap;
+
+use crate::environment::read_variable;
+use crate::process::{self, Shared};
+use crate::{Notice, Notices};
+
+/// A process's first events come before its registration does, so this many are kept.
+const RECENT_EVENTS: usize = 4096;
+
+/// Does nothing if the kernel offers no source of events.
+pub struct SchedCollector {
+    state: Arc<State>,
+    thread: Option<JoinHandle<()>>,
+}
+
+/// What the supervisor shares with the collecting thread.
+struct State {
+    router: Mutex<Option<Router>>,
+    closed: Condvar,
+}
+
+impl SchedCollector {
+    /// Call this on the thread that then starts the program.
+    pub fn open(notices: &Notices) -> SchedCollector {
+        let choice = chosen_source();
+        let router = match Source::open(choice, Scope::Children, process::clock_pair) {
+            Ok(source) => Some(Router::new(source)),
+            Err(error) => {
+                if matches!(choice, Sched::Ftrace | Sched::Perf) {
+                    let reason = funtrace_sched::explain(choice, error).to_string();
+                    notices.send(Notice::NoThreadStates { reason });
+                }
+                None
+            }
+        };
+        let state = State { router: Mutex::new(router), closed: Condvar::new() };
+        SchedCollector { state: Arc::new(state), thread: None }
+    }
+
+    /// From now on a thread drains the source, however busy the supervisor is.
+    pub fn start(&mut self) {
+        if self.state.lock().is_some() {
+            let state = self.state.clone();
+            let builder = thread::Builder::new().name("funtrace-sched".into());
+            self.thread = builder.spawn(move || state.drain_until_closed()).ok();
+        }
+    }
+
+    pub fn add_process(&self, process: &Shared) {
+        if let Some(router) = &mut *self.state.lock() {
+            router.add_process(process);
+        }
+    }
+
+    /// Brings every process's log up to the present.
+    pub fn drain(&self) {
+        if let Some(router) = &mut *self.state.lock() {
+            router.drain();
+        }
+    }
+
+    /// Gives the process its last events.
+    pub fn remove_process(&self, process: &Shared) {
+        if let Some(router) = &mut *self.state.lock() {
+            router.drain();
+            router.logs.retain(|_, log| log.header.started != process.header.started);
+        }
+    }
+
+    /// Has the thread close the source, which takes a while with ftrace. Dropping waits for that.
+    pub fn close(&self) {
+        if let Some(router) = &mut *self.state.lock() {
+            router.is_closed = true;
+        }
+        self.state.closed.notify_all();
+    }
+}
+
+impl Drop for SchedCollector {
+    fn drop(&mut self) {
+        self.close();
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+}
+
+/// Bad values are ignored here, because the runtime reports them.
+fn chosen_source() -> Sched {
+    match FTRACE_EVENTS_IN_BUF.parse(read_variable(FTRACE_EVENTS_IN_BUF.name).as_bytes()) {
+        Some(0) => Sched::Off,
+        _ => Sched::parse(read_variable(SCHED).as_bytes()).unwrap_or(Sched::Auto),
+    }
+}
+
+impl State {
+    fn lock(&self) -> MutexGuard<'_, Option<Router>> {
+        self.router.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn drain_until_closed(&self) {
+        let mut guard = self.lock();
+        while let Some(router) = &mut *guard
+            && !router.is_closed
+        {
+            router.drain();
+            let period = router.source.period();
+            (guard, _) =
+                self.closed.wait_timeout(guard, period).unwrap_or_else(PoisonError::into_inner);
+        }
+        // Closing the source is slow, so the lock is released first.
+        let router = guard.take();
+        drop(guard);
+        drop(router);
+    }
+}
+
+/// Passes each event of the source to the processes that it concerns.
+struct Router {
+    source: Source,
+    /// By pid.
+    logs: FxHashMap<u32, LogWriter>,
+    /// Every event of `recent_window`.
+    recent: VecDeque<SchedEvent>,
+    recent_window: TimeWindow,
+    is_closed: bool,
+}
+
+impl Router {
+    fn new(source: Source) -> Router {
+        Router {
+            source,
+            logs: FxHashMap::default(),
+            recent: VecDeque::new(),
+            recent_window: TimeWindow::default(),
+            is_closed: false,
+        }
+    }
+
+    fn add_process(&mut self, process: &Shared) {
+        // What came before an `exec` belongs to the log that is about to be replaced.
+        if self.logs.contains_key(&process.pid) {
+            self.drain();
+        }
+        let Some(header) = process.current_header() else { return };
+        let Ok(memfd) = process.memfd.try_clone() else { return };
+        // A process in a PID namespace of its own logs other tids than the events have.
+        if header.pid != u64::from(process.pid) {
+            return;
+        }
+        let mut log = LogWriter { header, memfd, unwritten: Vec::new() };
+        for event in &self.recent {
+            log.add_if_relevant(event);
+        }
+        log.flush(self.recent_window);
+        self.logs.insert(process.pid, log);
+    }
+
+    fn route(&mut self, event: &SchedEvent) {
+        if event.kind == SchedKind::LOSS {
+            for log in self.logs.values_mut() {
+                log.add_if_relevant(event);
+            }
+            return;
+        }
+        if let Some(log) = self.logs.get_mut(&event.task.pid) {
+            log.add_if_relevant(event);
+        }
+        if event.other.pid != event.task.pid
+            && let Some(log) = self.logs.get_mut(&event.other.pid)
+        {
+            log.add_if_relevant(event);
+        }
+    }
+
+    fn drain(&mut self) {
+        let mut events = Vec::new();
+        let window = self.source.drain(&mut events);
+        for event in &events {
+            self.route(event);
+        }
+        for log in self.logs.values_mut() {
+            log.flush(window);
+        }
+
+        self.recent.extend(events);
+        let excess = self.recent.len().saturating_sub(RECENT_EVENTS);
+        if let Some(dropped) = self.recent.drain(..excess).next_back() {
+            self.recent_window.from = dropped.time;
+        }
+        self.recent_window.to = window.to;
+    }
+}
+
+/// Writes to one process's scheduler log.
+struct LogWriter {
+    header: RegistryHeader,
+    memfd: File,
+    unwritten: Vec<SchedEvent>,
+}
+
+impl LogWriter {
+    /// In a log, the threads of all other processes have the pid 0.
+    fn add_if_relevant(&mut self, event: &SchedEvent) {
+        let mut event = *event;
+        for task in [&mut event.task, &mut event.other] {
+            if u64::from(task.pid) != self.header.pid {
+                task.pid = 0;
+            }
+        }
+        let is_relevant =
+            event.kind == SchedKind::LOSS || event.subjects().any(|task| task.pid != 0);
+        if is_relevant && event.time >= self.header.started {
+            self.unwritten.push(event);
+        }
+    }
+
+    fn flush(&mut self, window: TimeWindow) {
+        let window = TimeWindow { from: window.from.max(self.header.started), ..window };
+        SchedLog::append(&self.header, &self.unwritten, window, |place, bytes| {
+            let _ = self.memfd.write_all_at(bytes, place.offset);
+        });
+        self.unwritten.clear();
+    }
+}
