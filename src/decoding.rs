@@ -4,11 +4,11 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use funtrace_decoder::filter::Filter;
+use funtrace_decoder::names::{Pattern, SourcePattern};
 use funtrace_decoder::output::{Naming, printable};
 use funtrace_decoder::symbols::Search;
 use funtrace_decoder::trace::Nanos;
 use funtrace_decoder::{Recording, Selection, Trace};
-use regex::Regex;
 
 use crate::options::Symbols;
 use crate::progress::Progress;
@@ -61,16 +61,16 @@ pub struct FilterOptions {
     max_depth: Option<u32>,
     /// Keep only calls to matching functions, and the calls under them; repeatable
     #[arg(long, value_name = "PATTERN")]
-    function: Vec<Regex>,
-    /// Keep only functions defined in matching paths; repeatable
-    #[arg(long, value_name = "PATTERN")]
-    source: Vec<Regex>,
+    function: Vec<Pattern>,
+    /// Keep only functions defined in this file or folder, or in matching paths; repeatable
+    #[arg(long, value_name = "SOURCE")]
+    source: Vec<SourcePattern>,
     /// Hide matching functions, such as std::, and keep the calls under them; repeatable
     #[arg(long, value_name = "PATTERN")]
-    hide: Vec<Regex>,
-    /// Hide functions defined in matching paths, such as ^/usr/; repeatable
-    #[arg(long, value_name = "PATTERN")]
-    hide_source: Vec<Regex>,
+    hide: Vec<Pattern>,
+    /// Hide functions defined in this file or folder, or in matching paths such as ^/usr/; repeatable
+    #[arg(long, value_name = "SOURCE")]
+    hide_source: Vec<SourcePattern>,
 }
 
 #[derive(clap::Args)]
@@ -83,7 +83,7 @@ pub struct DecodingOptions {
     names: NameOptions,
 }
 
-/// The options, checked.
+/// The decoding options, after they have been checked.
 pub struct Decoding {
     pub selection: Selection,
     pub filter: Filter,
@@ -156,18 +156,23 @@ pub fn open_recording(file: &Path) -> Result<Recording> {
 }
 
 pub fn warn(warnings: &[impl AsRef<str>]) {
-    warnings.iter().for_each(|text| say(format_args!("warning: {}", printable(text.as_ref()))));
+    for warning in warnings {
+        say(format_args!("warning: {}", printable(warning.as_ref())));
+    }
 }
 
 /// Parses a number and its unit, such as `1.5ms`.
 pub fn parse_time(text: &str) -> Result<Nanos, &'static str> {
     let units = [("ns", 1.0), ("us", 1e3), ("µs", 1e3), ("ms", 1e6), ("s", 1e9)];
-    let nanos = units.iter().find_map(|(unit, nanos)| {
-        Some(text.strip_suffix(unit)?.trim().parse::<f64>().ok()? * nanos)
+    let nanos = units.iter().find_map(|(unit, nanos_per_unit)| {
+        let number: f64 = text.strip_suffix(unit)?.trim().parse().ok()?;
+        Some(number * nanos_per_unit)
     });
-    let nanos =
-        nanos.or((text == "0").then_some(0.0)).filter(|nanos| (0.0..f64::INFINITY).contains(nanos));
-    nanos.map(|nanos| Nanos(nanos.round() as u64)).ok_or("expected a number and ns, us, ms or s")
+    match nanos {
+        Some(nanos) if nanos.is_finite() && nanos >= 0.0 => Ok(Nanos(nanos.round() as u64)),
+        None if text == "0" => Ok(Nanos(0)),
+        _ => Err("expected a number and ns, us, ms or s"),
+    }
 }
 
 #[cfg(test)]

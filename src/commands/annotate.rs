@@ -10,8 +10,10 @@ use funtrace_analysis::filter::Filter;
 use funtrace_analysis::profile::EventId;
 use funtrace_analysis::text::{escape, units};
 
-use super::profiles::{self, Filters, Symbols, Terminal};
+use super::profiles::{self, Filters};
+use crate::options::{self, Symbols};
 use crate::say;
+use crate::terminal::{self, Terminal};
 
 const MAX_SOURCE_BYTES: u64 = 64 << 20;
 
@@ -28,10 +30,10 @@ pub struct Args {
     #[arg(short, long)]
     event: Option<String>,
     /// Show a line, and mark it with >, from this share of the cost
-    #[arg(long, value_name = "PERCENT", default_value = "1", value_parser = profiles::percent)]
+    #[arg(long, value_name = "PERCENT", default_value = "1", value_parser = options::percent)]
     threshold: f64,
     /// Mark a line with >> from this share of the cost
-    #[arg(long, value_name = "PERCENT", default_value = "10", value_parser = profiles::percent)]
+    #[arg(long, value_name = "PERCENT", default_value = "10", value_parser = options::percent)]
     very_hot: f64,
     /// Show N lines around each hot one
     #[arg(long, value_name = "N", default_value_t = 3)]
@@ -85,7 +87,7 @@ impl Args {
                 }
                 Ok(_) => {}
             }
-            profiles::print(|out| {
+            terminal::print(|out| {
                 out.write_all(if index == 0 { b"" } else { b"\n" })?;
                 annotation.write_file(out, file, source.as_deref().ok())
             })?;

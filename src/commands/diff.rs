@@ -9,8 +9,10 @@ use funtrace_analysis::filter::Filter;
 use funtrace_analysis::load::files_of;
 use funtrace_analysis::text::{escape, table};
 
-use super::profiles::{self, Filters, Format, Symbols, Terminal};
+use super::profiles::{self, Filters, Format};
+use crate::options::{self, Symbols};
 use crate::say;
+use crate::terminal::{self, Terminal};
 
 /// The number of bars in the plot, without `--top`.
 const BARS: usize = 20;
@@ -40,7 +42,7 @@ pub struct Args {
     #[arg(long)]
     percent: bool,
     /// Exit 1 if the total grew by more than this, and by more than the noise
-    #[arg(long, value_name = "PERCENT", value_parser = profiles::percent)]
+    #[arg(long, value_name = "PERCENT", value_parser = options::percent)]
     fail_above: Option<f64>,
     /// Plot the largest changes in this file
     #[arg(long, value_name = "FILE")]
@@ -56,16 +58,22 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         anyhow::ensure!(self.base != *"-" || self.new != *"-", "only one side can be stdin");
-        let (filter, mut loader) = (Filter::from(self.filters), self.symbols.loader()?);
+        let mut filter = Filter::from(self.filters);
+        let mut loader = self.symbols.loader()?;
         loader.skip_lines = !filter.needs_lines();
         loader.skip_stacks = !filter.own_code;
         let files = [files_of(&self.base)?, files_of(&self.new)?];
         let (base, new) =
             rayon::join(|| loader.load_runs(&files[0]), || loader.load_runs(&files[1]));
-        let (base, new) = (base?, new?);
-        profiles::warn(base.iter().chain(&new).flat_map(|run| &run.warnings));
-        let has_kind = |is_report| base.iter().chain(&new).any(|run| run.is_report == is_report);
-        if filter.own_code && has_kind(true) && has_kind(false) {
+        let base = base?;
+        let new = new?;
+        for run in base.iter().chain(&new) {
+            filter.prefer_exact(run);
+        }
+        terminal::warn(base.iter().chain(&new).flat_map(|run| &run.warnings));
+        let has_reports = base.iter().chain(&new).any(|run| run.is_report);
+        let has_profiles = base.iter().chain(&new).any(|run| !run.is_report);
+        if filter.own_code && has_reports && has_profiles {
             say(
                 "warning: a saved report has no stacks, so it compares only if it was saved with --own-code",
             );
@@ -86,7 +94,7 @@ impl Args {
         let top = profiles::row_limit(self.top, self.all, format);
         let table =
             diff.table(TableOptions { format, all: self.all, percent_only: self.percent, top });
-        let printed = profiles::print(|out| {
+        let printed = terminal::print(|out| {
             table.write(out, format, self.terminal.style())?;
             if format == table::Format::Markdown && !self.percent {
                 writeln!(out, "\n{}", escape::markdown(&diff.summary()))?;

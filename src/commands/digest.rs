@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use funtrace_analysis::digest::{Digest, Options};
-use regex::Regex;
+use funtrace_decoder::names::Pattern;
 
-use super::profiles::{self, Symbols};
+use crate::options::Symbols;
+use crate::terminal;
 
 /// Say why the slow requests or frames were slow, in Markdown
 #[derive(clap::Args)]
@@ -27,9 +28,9 @@ pub struct Args {
     /// Show N rows in the other lists
     #[arg(long, value_name = "N", default_value_t = 10)]
     top: usize,
-    /// Without thread states, slices that match this regular expression are waits too; repeatable
+    /// Without thread states, slices that match this name or regular expression are waits too; repeatable
     #[arg(long = "wait", value_name = "PATTERN")]
-    waits: Vec<Regex>,
+    waits: Vec<Pattern>,
     /// Take the capture's line from this file [default: a *summary.jsonl beside the trace]
     #[arg(long, value_name = "FILE")]
     summary: Option<PathBuf>,
@@ -53,9 +54,9 @@ impl Args {
         let json = json || format.as_deref() == Some("json");
         let options = Options { frame, frames, top, waits, summary, stacks };
         let digest = Digest::load(symbols.loader()?, &input, &options)?;
-        profiles::warn(&digest.warnings);
+        terminal::warn(&digest.warnings);
         let text = if json { digest.to_json() } else { digest.to_markdown() };
-        profiles::print(|out| out.write_all(text.as_bytes()))?;
+        terminal::print(|out| out.write_all(text.as_bytes()))?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -3,15 +3,17 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use funtrace_analysis::filter::{Condition, Filter};
 use funtrace_analysis::flame::{Side, flame};
 use funtrace_analysis::load::files_of;
 use funtrace_analysis::profile::EventId;
 use funtrace_analysis::{CallTree, Input};
 
-use super::profiles::{self, Symbols};
+use super::profiles;
+use crate::options::Symbols;
 use crate::say;
+use crate::terminal;
 
 /// Draw a flame graph, as an SVG with zoom, search and tooltips
 #[derive(clap::Args)]
@@ -48,17 +50,16 @@ impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let mut loader = self.symbols.loader()?;
         loader.skip_lines = !self.own_code;
-        let conditions: Result<Vec<Condition>, _> =
-            self.thread.iter().map(|thread| format!("thread={thread}").parse()).collect();
         let filter = Filter {
-            conditions: conditions.map_err(|error| anyhow!("{error}"))?,
+            conditions: self.thread.iter().map(|thread| Condition::thread(thread)).collect(),
             own_code: self.own_code,
             ..Filter::default()
         };
         let load = |inputs: &[PathBuf]| {
             let runs = loader.load_runs(inputs)?;
-            let (count, mut profile) = (runs.len(), Input::Profiles(runs).into_profile());
-            profiles::warn(&profile.warnings);
+            let count = runs.len();
+            let mut profile = Input::Profiles(runs).into_profile();
+            terminal::warn(&profile.warnings);
             filter.apply(&mut profile);
             anyhow::Ok((CallTree::new(profile), count))
         };

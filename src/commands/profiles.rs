@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use funtrace_analysis::filter::{Condition, Filter};
 use funtrace_analysis::text::table;
 use funtrace_analysis::{Loader, Profile};
-use regex::Regex;
+use funtrace_decoder::names::{Pattern, SourcePattern};
 
 use crate::destination::Destination;
 pub use crate::options::{Symbols, percent};
-pub use crate::terminal::{Terminal, allows_color, print, warn};
+pub use crate::terminal::{Terminal, print, warn};
 
 /// Adds the inputs up, and prints their warnings.
 pub fn load_sum(loader: &Loader, inputs: &[PathBuf]) -> anyhow::Result<Profile> {
@@ -25,23 +25,30 @@ pub struct Filters {
     /// Keep what has this function, file, line, module or thread; != drops it; repeatable
     #[arg(long = "where", value_name = "FIELD=VALUE")]
     conditions: Vec<Condition>,
-    /// Keep the code in this source file or folder; repeatable
-    #[arg(long, value_name = "PATH")]
-    source: Vec<PathBuf>,
-    /// Keep the functions that match this regular expression; repeatable
+    /// Keep the code in this source file or folder, or in matching paths; repeatable
+    #[arg(long, value_name = "SOURCE")]
+    source: Vec<SourcePattern>,
+    /// Keep the functions that match this name or regular expression; repeatable
     #[arg(long, value_name = "PATTERN")]
-    include: Vec<Regex>,
-    /// Drop the functions that match this regular expression; repeatable
+    include: Vec<Pattern>,
+    /// Drop the functions that match this name or regular expression; repeatable
     #[arg(long, value_name = "PATTERN")]
-    exclude: Vec<Regex>,
+    exclude: Vec<Pattern>,
     /// Keep only your own code, and charge the time in libraries to their callers
     #[arg(long)]
     own_code: bool,
 }
 
 impl From<Filters> for Filter {
-    fn from(Filters { conditions, source, include, exclude, own_code }: Filters) -> Filter {
-        Filter { conditions, sources: source, include, exclude, own_code }
+    fn from(options: Filters) -> Filter {
+        Filter {
+            conditions: options.conditions,
+            sources: options.source,
+            included_functions: options.include,
+            excluded_functions: options.exclude,
+            own_code: options.own_code,
+            ..Filter::default()
+        }
     }
 }
 
@@ -68,9 +75,8 @@ impl From<Format> for table::Format {
 /// How many rows to show. A terminal gets a screenful unless told otherwise, so that the first stays in view.
 pub fn row_limit(top: Option<usize>, all: bool, format: table::Format) -> Option<usize> {
     const SCREENFUL: usize = 30;
-    top.or(
-        (!all && format == table::Format::Table && io::stdout().is_terminal()).then_some(SCREENFUL)
-    )
+    let fits_screen = !all && format == table::Format::Table && io::stdout().is_terminal();
+    top.or(fits_screen.then_some(SCREENFUL))
 }
 
 /// Writes a picture to `path`, or to stdout for `-`, but never over one of the inputs.

@@ -3,13 +3,17 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use funtrace_analysis::CallTree;
 use funtrace_analysis::filter::{Field, Filter};
+use funtrace_analysis::profile::FrameId;
 use funtrace_analysis::report::{Options, Report, histogram};
 use funtrace_analysis::text::{escape, units};
+use funtrace_analysis::{CallTree, Profile};
+use funtrace_decoder::names::FunctionName;
 
-use super::profiles::{self, Filters, Format, Symbols, Terminal};
+use super::profiles::{self, Filters, Format};
+use crate::options::Symbols;
 use crate::say;
+use crate::terminal::{self, Terminal};
 
 /// Show where the time went, as a table or a tree
 #[derive(clap::Args)]
@@ -73,8 +77,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let (format, style) = (self.format.into(), self.terminal.style());
-        let (filter, mut loader) = (Filter::from(self.filters), self.symbols.loader()?);
+        let format = self.format.into();
+        let style = self.terminal.style();
+        let filter = Filter::from(self.filters);
+        let mut loader = self.symbols.loader()?;
         let named = self.columns.iter().chain(&self.sort).filter_map(|name| name.parse().ok());
         let fields: Vec<Field> = named.chain(self.by.clone()).collect();
         let shows_lines = fields.iter().any(|field| field.is_source());
@@ -93,8 +99,9 @@ impl Args {
             say("nothing matches the filters");
         }
         if let Some(function) = &self.histogram {
+            keep_latencies_of(&mut profile, FunctionName::new(function));
             let table = histogram(&profile, function, format)?;
-            profiles::print(|out| table.write(out, format, style))?;
+            terminal::print(|out| table.write(out, format, style))?;
             return Ok(ExitCode::SUCCESS);
         }
 
@@ -116,7 +123,7 @@ impl Args {
         };
         let tree = CallTree::new(profile);
         let report = Report::new(&tree, &selection, &options)?;
-        profiles::print(|out| report.table.write(out, format, style))?;
+        terminal::print(|out| report.table.write(out, format, style))?;
         if report.hidden_rows > 0 && self.top.is_none() {
             say(format_args!(
                 "--all shows {}",
@@ -132,4 +139,15 @@ impl Args {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// Drops the latencies of the other functions, if `wanted` has any.
+fn keep_latencies_of(profile: &mut Profile, mut wanted: FunctionName) {
+    let mut latencies = std::mem::take(&mut profile.latencies);
+    let function_of = |frame: FrameId| &profile[profile[frame].function];
+    wanted.prefer_exact(latencies.keys().map(|&(_, frame)| function_of(frame)));
+    if latencies.keys().any(|&(_, frame)| wanted.matches(function_of(frame))) {
+        latencies.retain(|&(_, frame), _| wanted.matches(function_of(frame)));
+    }
+    profile.latencies = latencies;
 }

@@ -7,7 +7,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 
-use super::profiles::{self, Symbols};
+use crate::options::Symbols;
+use crate::terminal;
 
 const DEFAULT_INPUTS: [&str; 2] = ["funtrace.raw", "perf.data"];
 
@@ -37,8 +38,8 @@ impl Args {
             "tui needs a terminal (over ssh, use -t); `funtrace report` prints {} as text",
             input.display()
         );
-        let warnings = crate::tui::browse(input, self.symbols.loader()?, profiles::allows_color())?;
-        profiles::warn(&warnings);
+        let warnings = crate::tui::browse(input, self.symbols.loader()?, terminal::allows_color())?;
+        terminal::warn(&warnings);
         Ok(ExitCode::SUCCESS)
     }
 }

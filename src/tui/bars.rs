@@ -2,13 +2,13 @@
 
 use funtrace_analysis::load::Progress;
 use funtrace_analysis::text::{escape, units};
+use funtrace_decoder::names::abbreviate;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span};
 
 use super::app::{App, Tab};
-use super::names::abbreviate;
 use super::outline::Outline;
 use super::report::Report;
 
@@ -119,7 +119,7 @@ impl App {
         let width = usize::from(line.width);
         let label = outline.label(cursor);
         let room = width.saturating_sub(escape::width(&details)).max(width / 3);
-        let label = abbreviate(&label, room);
+        let label = abbreviate(&label, |text| escape::width(text) <= room);
         let label = escape::shorten(&label, room);
         let room = width.saturating_sub(escape::width(&label) + escape::width(&details) + 2);
         let location =

@@ -4,6 +4,7 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 
 use funtrace_analysis::text::escape;
+use funtrace_decoder::names::abbreviate;
 use ratatui::buffer::Buffer;
 use ratatui::crossterm::event::KeyCode;
 use ratatui::layout::{Position, Rect};
@@ -11,7 +12,6 @@ use ratatui::style::{Color, Style};
 use rustc_hash::FxBuildHasher;
 
 use super::facts::{Facts, Kind};
-use super::names::abbreviate;
 use super::outline::{ItemId, Outline};
 use super::search::{MATCH, Search};
 
@@ -90,7 +90,7 @@ impl Flame {
                 facts => Style::reset().fg(BLACK).bg(color(facts, is_above_zoom)),
             };
             let (room, label) = (usize::from(area.width) - 1, outline.label(id));
-            let label = abbreviate(&label, room);
+            let label = abbreviate(&label, |text| escape::width(text) <= room);
             let with_share = format!("{label} {}", outline.share(id, outline[id].total));
             let text = match room {
                 _ if escape::width(&with_share) <= room => with_share.into(),

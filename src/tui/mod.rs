@@ -6,7 +6,6 @@ mod facts;
 mod flame;
 mod keys;
 mod loading;
-mod names;
 mod outline;
 mod report;
 mod screen;

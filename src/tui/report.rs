@@ -5,13 +5,13 @@ use std::rc::Rc;
 
 use funtrace_analysis::text::{escape, units};
 use funtrace_analysis::{CallTree, Unit};
+use funtrace_decoder::names::abbreviate;
 use ratatui::buffer::Buffer;
 use ratatui::crossterm::event::KeyCode;
 use ratatui::layout::{Position, Rect};
 use ratatui::style::{Color, Style};
 
 use super::facts::Kind;
-use super::names::abbreviate;
 use super::outline::{ItemId, Outline};
 use super::search::{MATCH, Search};
 
@@ -148,7 +148,7 @@ impl Report {
             };
             let label = outline.label(id);
             let room = room.saturating_sub(escape::width(&marker));
-            let label = abbreviate(&label, room);
+            let label = abbreviate(&label, |text| escape::width(text) <= room);
             let start = numbers(&|column| (column.text)(outline, id).unwrap_or_default()) + &marker;
             let style = match outline[id].kind {
                 _ if search.matches(&outline[id]) => MATCH,

@@ -1,9 +1,10 @@
 //! Guessing which function serves a request or draws a frame.
 
+use funtrace_decoder::names::bare_name;
 use funtrace_decoder::trace::{FunctionId, Nanos, Trace};
 
 use super::cover::{Cover, Stretch};
-use super::lane::{Lane, bare};
+use super::lane::Lane;
 
 /// Parts of the names that such functions tend to have.
 const TELLING: [&str; 5] = ["request", "handle", "serve", "frame", "tick"];
@@ -45,7 +46,7 @@ pub fn choose(trace: &Trace, lanes: &[Lane]) -> Option<FunctionId> {
             1.5.. => 0.3,
             _ => 0.02,
         };
-        let name = bare(&trace[FunctionId(id)].name).split('(').next().unwrap_or_default();
+        let name = bare_name(&trace[FunctionId(id)].name);
         let name = name.rsplit("::").next().unwrap_or_default().to_ascii_lowercase();
         let is_telling = TELLING.iter().any(|word| name.contains(word));
         let size = if usage.time.0 / usage.calls < BRIEF.0 { 0.05 } else { 1.0 };

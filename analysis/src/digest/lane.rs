@@ -2,9 +2,9 @@
 
 use std::cell::OnceCell;
 
+use funtrace_decoder::names::Pattern;
 use funtrace_decoder::schedule::{Reason, Span, State, Task, Waker};
 use funtrace_decoder::trace::{Call, FunctionId, Nanos, Thread, Trace};
-use regex::Regex;
 use serde::Serialize;
 
 use super::cover::{Cover, Stretch};
@@ -51,11 +51,11 @@ pub fn bare(name: &str) -> &str {
 }
 
 /// Whether each function is a wait by its name.
-pub fn wait_functions(trace: &Trace, patterns: &[Regex]) -> Vec<bool> {
+pub fn wait_functions(trace: &Trace, patterns: &[Pattern]) -> Vec<bool> {
     let is_wait = |name: &str| {
         bare(name).rsplit('.').take(1).any(|last| last.to_ascii_lowercase().contains("wait"))
             || name.starts_with("GpuMutex.wait.")
-            || patterns.iter().any(|pattern| pattern.is_match(name) || pattern.is_match(bare(name)))
+            || patterns.iter().any(|pattern| pattern.matches(name) || pattern.matches(bare(name)))
     };
     trace.functions.iter().map(|function| is_wait(&function.name)).collect()
 }

@@ -18,11 +18,10 @@ mod threads;
 
 use std::path::PathBuf;
 
+use funtrace_decoder::names::{FunctionName, Pattern, nearest_names};
 use funtrace_decoder::trace::{FunctionId, Nanos, Trace};
-use regex::Regex;
 use serde::Serialize;
 
-use crate::filter::is_function;
 use crate::load::{Marks, Problem};
 use crate::text::escape::{terminal, truncate};
 use cover::Stretch;
@@ -39,7 +38,7 @@ pub struct Options {
     /// The length of the other lists.
     pub top: usize,
     /// More names of waits.
-    pub waits: Vec<Regex>,
+    pub waits: Vec<Pattern>,
     pub summary: Option<PathBuf>,
     pub stacks: Option<PathBuf>,
 }
@@ -187,8 +186,10 @@ fn find_frames(
     options: &Options,
 ) -> Result<(Frames, Choice), Problem> {
     let calls_of = |name: &str| {
-        let is_wanted: Vec<bool> =
-            trace.functions.iter().map(|function| is_function(&function.name, name)).collect();
+        let names = || trace.functions.iter().map(|function| function.name.as_str());
+        let mut wanted = FunctionName::new(name);
+        wanted.prefer_exact(names());
+        let is_wanted: Vec<bool> = names().map(|name| wanted.matches(name)).collect();
         let focus = trace.focus.filter(|focus| is_wanted[focus.function.0 as usize]);
         Frames::of_calls(trace, name, &is_wanted, focus)
     };
@@ -206,16 +207,15 @@ fn find_frames(
 
 fn no_such_call(trace: &Trace, wanted: &str) -> Problem {
     let mut is_called = vec![false; trace.functions.len()];
-    let calls = trace.threads.iter().flat_map(|thread| &thread.calls);
-    calls.for_each(|call| is_called[call.function.0 as usize] = true);
+    for call in trace.threads.iter().flat_map(|thread| &thread.calls) {
+        is_called[call.function.0 as usize] = true;
+    }
     let called = trace.functions.iter().zip(is_called).filter(|&(_, is_called)| is_called);
-    let names = called.map(|(function, _)| truncate(lane::bare(&function.name), 200));
-    let distance =
-        |name: &str| (!name.contains(wanted), strsim::levenshtein(name, &truncate(wanted, 200)));
-    let nearest =
-        first_by(names.map(|name| (distance(&name), name)).collect(), 3, |near| near.clone());
-    let nearest: Vec<String> =
-        nearest.iter().map(|(_, name)| format!("`{}`", terminal(name))).collect();
+    let names = called.map(|(function, _)| lane::bare(&function.name));
+    let nearest: Vec<String> = nearest_names(wanted, names, 3)
+        .into_iter()
+        .map(|name| format!("`{}`", terminal(&truncate(name, 200))))
+        .collect();
     let hint = if nearest.is_empty() {
         String::new()
     } else {
