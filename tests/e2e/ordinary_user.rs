@@ -31,7 +31,7 @@ fn rerun(filter: &str, except: &[&str]) {
     assert!(!report.contains("running 0 tests"), "no test is called {filter}");
     for skipped in stderr.lines().filter(|line| line.starts_with("skipped")) {
         // The test harness would hide `eprintln!`.
-        writeln!(io::stderr(), "as an ordinary user, {skipped}").unwrap();
+        let _ = writeln!(io::stderr(), "as an ordinary user, {skipped}");
     }
 }
 
