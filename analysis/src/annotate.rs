@@ -51,8 +51,10 @@ pub struct Annotation<'a> {
 
 impl<'a> Annotation<'a> {
     pub fn new(tree: &'a CallTree, selection: &Selection, options: Options) -> Annotation<'a> {
-        let (profile, event) = (tree.profile(), options.event.index());
-        let (mut files, mut unplaced) = (IndexMap::<Name, File>::default(), Cost::ZERO);
+        let profile = tree.profile();
+        let event = options.event.index();
+        let mut files: IndexMap<Name, File> = IndexMap::default();
+        let mut unplaced = Cost::ZERO;
         for row in (Grouping { tree, selection, by: &[Field::Line], propagate: None }).rows() {
             if row.key.file == Name::UNKNOWN || row.key.line == 0 {
                 unplaced += row.self_costs[event];
@@ -101,6 +103,26 @@ impl<'a> Annotation<'a> {
             .map(|(&line, _)| line)
     }
 
+    /// The numbers of the lines to show, in order, for a source text of `length` lines.
+    fn lines_to_show(&self, file: &File, length: u32) -> Vec<u32> {
+        let mut shown = Vec::new();
+        if let Some(context) = self.options.context {
+            for hot in self.hot_lines(file) {
+                let first = hot.saturating_sub(context).max(shown.last().copied().unwrap_or(1));
+                shown.extend(first..=hot.saturating_add(context).min(length));
+                if hot > length {
+                    shown.push(hot);
+                }
+            }
+        } else {
+            shown.extend(1..=length);
+            shown.extend(file.lines.keys());
+        }
+        shown.sort_unstable();
+        shown.dedup();
+        shown
+    }
+
     /// Without `source`, or past its end, only the lines that have costs are listed.
     pub fn write_file(
         &self,
@@ -108,23 +130,11 @@ impl<'a> Annotation<'a> {
         file: &File,
         source: Option<&str>,
     ) -> io::Result<()> {
-        let (profile, style) = (self.tree.profile(), self.options.style);
-        let (event, text) =
-            (&profile[self.options.event], source.unwrap_or_default().lines().collect::<Vec<_>>());
-        let length = u32::try_from(text.len()).unwrap_or(u32::MAX);
-        let mut shown: Vec<u32> = match self.options.context {
-            None => (1..=length).chain(file.lines.keys().copied()).collect(),
-            Some(context) => self.hot_lines(file).fold(Vec::new(), |mut shown, hot| {
-                let from = hot.saturating_sub(context).max(shown.last().copied().unwrap_or(1));
-                shown.extend(
-                    (from..=hot.saturating_add(context).min(length))
-                        .chain((hot > length).then_some(hot)),
-                );
-                shown
-            }),
-        };
-        shown.sort_unstable();
-        shown.dedup();
+        let profile = self.tree.profile();
+        let style = self.options.style;
+        let event = &profile[self.options.event];
+        let text: Vec<&str> = source.unwrap_or_default().lines().collect();
+        let shown = self.lines_to_show(file, u32::try_from(text.len()).unwrap_or(u32::MAX));
 
         let width = style.width.unwrap_or(usize::MAX);
         let summary = format!(
@@ -133,14 +143,15 @@ impl<'a> Annotation<'a> {
             units::percent(self.share(file.self_cost)),
             event.name
         );
-        let (path, summary) = (escape::terminal(file.path), escape::terminal(&summary));
+        let path = escape::terminal(file.path);
+        let summary = escape::terminal(&summary);
         let title = format!(
             "{}{summary}",
             escape::shorten(&path, width.saturating_sub(escape::width(&summary)).max(width / 2))
         );
         writeln!(out, "{}", style.paint(Some(Ink::Bold), &escape::truncate(&title, width)))?;
 
-        // A timeline's costs are its functions', and stand on their first lines.
+        // A timeline has costs and calls for whole functions, which are shown on their first lines.
         let has_calls = !profile.latencies.is_empty();
         let digits = shown.last().map_or(0, |last| last.to_string().len()).max("line".len());
         let mut write_line =
@@ -176,9 +187,10 @@ impl<'a> Annotation<'a> {
     }
 
     fn costs(&self, row: &Row) -> [String; 4] {
-        let (event, unit) =
-            (self.options.event.index(), self.tree.profile()[self.options.event].unit());
-        let (total, calls) = (units::cost(row.totals[event], unit), units::count(row.calls));
+        let event = self.options.event.index();
+        let unit = self.tree.profile()[self.options.event].unit();
+        let total = units::cost(row.totals[event], unit);
+        let calls = units::count(row.calls);
         match row.self_costs[event] {
             Cost::ZERO => [String::new(), String::new(), total, calls],
             cost => [units::cost(cost, unit), units::percent(self.share(cost)), total, calls],
@@ -187,12 +199,17 @@ impl<'a> Annotation<'a> {
 }
 
 fn expand_tabs(line: &str) -> String {
-    let mut pieces = line.split('\t');
-    let first = pieces.next().unwrap_or_default().to_owned();
-    pieces
-        .fold((first.chars().count(), first), |(column, text), piece| {
+    let mut expanded = String::new();
+    let mut column = 0;
+    for character in line.chars() {
+        if character == '\t' {
             let blanks = TAB_STOP - column % TAB_STOP;
-            (column + blanks + piece.chars().count(), text + &" ".repeat(blanks) + piece)
-        })
-        .1
+            expanded.push_str(&" ".repeat(blanks));
+            column += blanks;
+        } else {
+            expanded.push(character);
+            column += 1;
+        }
+    }
+    expanded
 }

@@ -5,9 +5,11 @@ pub mod names;
 pub mod output;
 pub mod rebuild;
 pub mod recording;
-pub mod schedule;
 pub mod symbols;
+pub mod thread_states;
 pub mod trace;
 
 pub use recording::{Recording, Selection};
+/// Another name for [`thread_states`].
+pub use thread_states as schedule;
 pub use trace::Trace;

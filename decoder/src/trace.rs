@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Index, Sub};
 
-use crate::schedule::Schedule;
+use crate::thread_states::Schedule;
 
 /// A time or a duration on a trace's timeline.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -149,11 +149,11 @@ pub struct Thread {
     pub name: String,
     /// Properly nested and ordered by start, a parent before its children.
     pub calls: Vec<Call>,
-    /// Stretches between two snapshots whose events were overwritten, as (from, to).
+    /// Ranges of time between two snapshots whose events were overwritten, as (from, to).
     pub gaps: Vec<(Nanos, Nanos)>,
 }
 
-/// A stretch of time in which a function's hooks were switched off. Its time is in its callers.
+/// A range of time in which a function's hooks were switched off. Its time is in its callers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Culling {
     pub pid: u64,
@@ -163,7 +163,7 @@ pub struct Culling {
     pub until: Option<Nanos>,
 }
 
-/// The function whose slowest calls a trace holds, and how all the calls that were seen went.
+/// The function whose slowest calls a trace holds, with the number and the median of all its calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Focus {
     pub function: FunctionId,

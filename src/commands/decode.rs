@@ -71,7 +71,10 @@ impl Format {
     fn of_file(path: &Path) -> Option<Format> {
         let name = path.to_string_lossy().to_lowercase();
         let (_, extension) = name.trim_end_matches(".gz").rsplit_once('.')?;
-        Format::value_variants().iter().copied().find(|f| f.extensions().contains(&extension))
+        Format::value_variants()
+            .iter()
+            .copied()
+            .find(|format| format.extensions().contains(&extension))
     }
 
     /// `None` for the format that holds events and not calls.
@@ -90,7 +93,9 @@ impl Args {
     pub fn run(self) -> Result<ExitCode> {
         let Args { file, basename, format, mut output, dry, decoding } = self;
         let mut decoding = decoding.check()?;
-        if let Some(ticks) = output.take_if(|_| basename.is_some()) {
+        if basename.is_some()
+            && let Some(ticks) = output.take()
+        {
             let ticks = ticks.to_str().and_then(|ticks| ticks.parse().ok());
             let ticks =
                 ticks.context("beside BASENAME, -o takes a time in ticks and not a file")?;
@@ -107,9 +112,10 @@ impl Args {
         if dry {
             let captures = recording.summary(&decoding.selection)?;
             warn(&recording.warnings());
-            let list = |out: &mut dyn Write| captures.iter().try_for_each(|c| list_capture(c, out));
-            Destination::open(output.as_deref().filter(|_| basename.is_none()), &file)?
-                .write(list)?;
+            let list = |out: &mut dyn Write| {
+                captures.iter().try_for_each(|capture| list_capture(capture, out))
+            };
+            Destination::open(output.as_deref(), &file)?.write(list)?;
         } else if let Some(basename) = basename {
             for capture in recording.summary(&decoding.selection)? {
                 let path = numbered(&basename, capture.number, format);
@@ -145,7 +151,9 @@ fn write(
     if let Some(format) = format.of_calls() {
         let trace = decoding.trace(recording)?;
         to.write(|out| Ok(format.write(&trace, *naming, out)?))?;
-        format.omissions(&trace).iter().for_each(say);
+        for omission in format.omissions(&trace) {
+            say(omission);
+        }
     } else {
         warn(&to.write(
             |mut out| match recording.write_with_symbols(selection, search, &mut out) {
@@ -164,7 +172,7 @@ fn list_capture(capture: &CaptureSummary, out: &mut dyn Write) -> Result<()> {
     for (pid, command_line) in processes {
         writeln!(out, "  process {pid}: {}", printable(command_line))?;
         for ThreadSummary { tid, name, events, first, last, .. } in
-            threads.iter().filter(|t| t.pid == *pid)
+            threads.iter().filter(|thread| thread.pid == *pid)
         {
             let millis = last.saturating_sub(*first) as f64 * 1e3 / *ticks_per_second as f64;
             let span = format!("{millis:.3} ms, ticks {first} to {last}");

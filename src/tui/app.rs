@@ -34,7 +34,7 @@ pub struct App {
     /// The first line shown of the help, while it is open.
     pub help: Option<usize>,
     /// Until the user does something, the open path follows the hottest one.
-    pub is_untouched: bool,
+    pub follows_hottest_path: bool,
     /// Where the tabs' titles were last drawn.
     pub titles: Vec<(Rect, Tab)>,
     has_color: bool,
@@ -52,7 +52,7 @@ impl App {
             callers: Vec::new(),
             search: Search::default(),
             help: None,
-            is_untouched: true,
+            follows_hottest_path: true,
             titles: Vec::new(),
             has_color,
         }
@@ -60,10 +60,14 @@ impl App {
 
     /// Shows a newer profile, and hands back the old one.
     pub fn show(&mut self, tree: CallTree) -> CallTree {
-        let (old, tree) = (self.report.outline.tree().clone(), Rc::new(tree));
-        self.callers.iter_mut().for_each(|view| view.replace_tree(tree.clone()));
-        if self.is_untouched {
-            (self.report, self.flame) = (Report::new(Outline::new(tree)), Flame::default());
+        let old = self.report.outline.tree().clone();
+        let tree = Rc::new(tree);
+        for view in &mut self.callers {
+            view.replace_tree(tree.clone());
+        }
+        if self.follows_hottest_path {
+            self.report = Report::new(Outline::new(tree));
+            self.flame = Flame::default();
         } else {
             self.report.replace_tree(tree);
             self.flame.refresh(&mut self.report.outline);
@@ -72,21 +76,20 @@ impl App {
         Rc::into_inner(old).unwrap_or_default()
     }
 
-    /// Merges the threads or parts them, and stays with the same call.
+    /// Merges the threads or separates them, and keeps the cursor on the same call.
     pub fn regroup_threads(&mut self) {
         let Report { outline, cursor, .. } = &self.report;
-        let (node, event) = (
-            outline[*cursor].function().and(outline.largest_node(*cursor)),
-            outline[*cursor].event,
-        );
-        (self.report, self.flame) = (Report::new(outline.regrouped()), Flame::default());
+        let node = outline[*cursor].function().and(outline.largest_node(*cursor));
+        let event = outline[*cursor].event;
+        self.report = Report::new(outline.regrouped());
+        self.flame = Flame::default();
         let Report { outline, cursor, .. } = &mut self.report;
         let top = outline.children(Outline::ROOT).get(event.index()).copied();
         *cursor = node.and_then(|node| outline.item_of(node, event)).or(top).unwrap_or(*cursor);
         self.report.reveal_cursor();
     }
 
-    /// Those of a preview, such as a file that is cut short, may not hold for the whole input.
+    /// Empty while loading, because a preview's warnings may not hold for the whole input.
     pub fn warnings(&self) -> &[String] {
         if self.is_loading { &[] } else { &self.report.outline.tree().profile().warnings }
     }
@@ -98,7 +101,7 @@ impl App {
 
     pub fn draw(&mut self, buffer: &mut Buffer) {
         let mut body = buffer.area;
-        // In a low window the bars give way to the body, the most useful last.
+        // A window with few lines leaves out the status line first, and then the other bars.
         let header = (body.height >= 3).then(|| take_first_line(&mut body));
         let needs_footer = body.height >= 3 || (self.search.is_typing && body.height > 0);
         let footer = needs_footer.then(|| take_last_line(&mut body));
@@ -107,9 +110,15 @@ impl App {
         if !body.is_empty() {
             self.draw_body(body, buffer);
         }
-        header.into_iter().for_each(|line| self.draw_header(line, buffer));
-        status.into_iter().for_each(|line| self.draw_status(line, buffer));
-        footer.into_iter().for_each(|line| self.draw_footer(line, buffer));
+        if let Some(line) = header {
+            self.draw_header(line, buffer);
+        }
+        if let Some(line) = status {
+            self.draw_status(line, buffer);
+        }
+        if let Some(line) = footer {
+            self.draw_footer(line, buffer);
+        }
         if !self.has_color {
             buffer.set_style(buffer.area, Style::new().fg(Color::Reset).bg(Color::Reset));
         }
@@ -133,7 +142,8 @@ impl App {
 }
 
 fn take_first_line(area: &mut Rect) -> Rect {
-    (area.y, area.height) = (area.y + 1, area.height - 1);
+    area.y += 1;
+    area.height -= 1;
     Rect { y: area.y - 1, height: 1, ..*area }
 }
 

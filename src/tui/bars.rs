@@ -49,9 +49,10 @@ impl App {
         self.titles.clear();
         let mut x = line.x;
         for (title, tab) in [("Report", Tab::Report), ("Flame Graph", Tab::Flame)] {
-            let (title, style) = match tab == self.tab && self.callers.is_empty() {
-                true => (format!("[{title}]"), Style::new().bold().reversed()),
-                false => (format!(" {title} "), Style::new()),
+            let (title, style) = if tab == self.tab && self.callers.is_empty() {
+                (format!("[{title}]"), Style::new().bold().reversed())
+            } else {
+                (format!(" {title} "), Style::new())
             };
             let (end, _) = buffer.set_stringn(x, line.y, title, usize::MAX, style);
             self.titles.push((Rect { x, width: end - x, ..line }, tab));
@@ -68,21 +69,21 @@ impl App {
         }
 
         let room = usize::from(line.right() - x).saturating_sub(1);
-        let facts = self.input_facts().join(", ");
+        let summary = self.input_summary().join(", ");
         let name =
-            escape::shorten(&self.input_name, room.saturating_sub(escape::width(&facts) + 2));
+            escape::shorten(&self.input_name, room.saturating_sub(escape::width(&summary) + 2));
         let is_busy = self.is_loading || !self.warnings().is_empty();
         let style = if is_busy { Style::new().fg(Color::Yellow) } else { Style::new() };
         let gap = if name.is_empty() { "" } else { "  " };
         let text = [
             Span::raw(name).style(Style::new().bold()),
             gap.into(),
-            Span::styled(escape::truncate(&facts, room), style),
+            Span::styled(escape::truncate(&summary, room), style),
         ];
         draw_right(&Line::from_iter(text), line, buffer);
     }
 
-    fn input_facts(&self) -> Vec<String> {
+    fn input_summary(&self) -> Vec<String> {
         let Progress { samples, sample_noun, trace_time, .. } = self.progress;
         let loading = match self.progress.fraction() {
             Some(fraction) => format!("loading {:.0}%", (fraction * 100.0).min(99.0)),
@@ -106,15 +107,17 @@ impl App {
         if cursor == Outline::ROOT || self.help.is_some() {
             return;
         }
-        let facts = &outline[cursor];
+        let info = &outline[cursor];
         let cost = |name, cost| {
             format!("  {name} {} ({})", outline.amount(cursor, cost), outline.share(cursor, cost))
         };
-        let mut details = cost("total", facts.total);
-        details.extend(facts.function().map(|_| cost("self", facts.self_cost)));
-        details.extend(
-            outline.calls(cursor).map(|calls| format!("  {}", units::counted(calls, "call"))),
-        );
+        let mut details = cost("total", info.total);
+        if info.function().is_some() {
+            details += &cost("self", info.self_cost);
+        }
+        if let Some(calls) = outline.calls(cursor) {
+            details += &format!("  {}", units::counted(calls, "call"));
+        }
 
         let width = usize::from(line.width);
         let label = outline.label(cursor);
@@ -180,9 +183,12 @@ impl App {
             .iter()
             .flat_map(|warning| wrap(&escape::terminal(warning), area.width.into()));
         let warnings = warnings.map(|text| Line::styled(text, Color::Yellow));
-        let keys = HELP.lines().map(|text| match text.starts_with(' ') {
-            true => Line::raw(text),
-            false => Line::styled(text, Style::new().bold()),
+        let keys = HELP.lines().map(|text| {
+            if text.starts_with(' ') {
+                Line::raw(text)
+            } else {
+                Line::styled(text, Style::new().bold())
+            }
         });
         let lines: Vec<Line> = warnings.chain(keys).collect();
         let first = self.help.unwrap_or(0).min(lines.len().saturating_sub(area.height.into()));

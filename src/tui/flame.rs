@@ -11,17 +11,17 @@ use ratatui::layout::{Position, Rect};
 use ratatui::style::{Color, Style};
 use rustc_hash::FxBuildHasher;
 
-use super::facts::{Facts, Kind};
+use super::items::{ItemInfo, Kind};
 use super::outline::{ItemId, Outline};
 use super::search::{MATCH, Search};
 
 /// Of the 256 standard colours: oranges and yellows on which black is easy to read.
-const WARM: [u8; 10] = [173, 179, 208, 209, 214, 215, 216, 220, 221, 222];
+const WARM_COLORS: [u8; 10] = [173, 179, 208, 209, 214, 215, 216, 220, 221, 222];
 const BLACK: Color = Color::Indexed(16);
 /// White on blue, and reversed where there is no colour.
 const SELECTED: Style =
     Style::new().fg(Color::Indexed(26)).bg(Color::Indexed(231)).reversed().bold();
-/// Parts neighbours, also where there is no colour.
+/// Separates neighbouring boxes, even where there is no colour.
 const EDGE: &str = "▏";
 
 #[derive(Default)]
@@ -39,31 +39,37 @@ impl Flame {
         self.zooms.last().copied()
     }
 
-    /// Forgets what a new profile lacks.
+    /// Drops the zooms into items that a new profile does not have.
     pub fn refresh(&mut self, outline: &mut Outline) {
-        self.zooms.retain(|&zoom| outline.survivor(zoom) == zoom);
+        self.zooms.retain(|&zoom| outline.nearest_existing(zoom) == zoom);
         self.boxes.clear();
     }
 
     /// Returns where the cursor goes.
     pub fn key(&mut self, key: KeyCode, outline: &mut Outline, cursor: ItemId) -> Option<ItemId> {
-        let spine = self.spine(outline, cursor);
-        let (depth, siblings) = (outline.depth(cursor), outline.siblings(cursor));
+        let zoom_path = self.zoom_path(outline, cursor);
+        let depth = outline.depth(cursor);
+        let siblings = outline.siblings(cursor);
         let position = siblings.iter().position(|&id| id == cursor)?;
         match key {
             KeyCode::Up => outline.parent(cursor),
             KeyCode::Down => {
-                spine.get(depth + 1).copied().or(outline.children(cursor).first().copied())
+                zoom_path.get(depth + 1).copied().or(outline.children(cursor).first().copied())
             }
             KeyCode::Left => Some(siblings[position.checked_sub(1)?]),
             KeyCode::Right => siblings.get(position + 1).copied(),
-            KeyCode::Home => spine.first().copied(),
+            KeyCode::Home => zoom_path.first().copied(),
             KeyCode::Enter => {
                 self.zooms.retain(|&zoom| outline.depth(zoom) < depth);
-                self.zooms.extend((depth > 0).then_some(cursor));
+                if depth > 0 {
+                    self.zooms.push(cursor);
+                }
                 None
             }
-            KeyCode::Esc | KeyCode::Backspace => self.zooms.pop().and(None),
+            KeyCode::Esc | KeyCode::Backspace => {
+                self.zooms.pop();
+                None
+            }
             _ => None,
         }
     }
@@ -80,16 +86,17 @@ impl Flame {
         cursor: ItemId,
         search: &Search,
     ) {
-        let spine = self.spine(outline, cursor);
-        self.lay_out(area, outline, &spine, cursor);
+        let zoom_path = self.zoom_path(outline, cursor);
+        self.lay_out(area, outline, &zoom_path, cursor);
         for &(area, id) in &self.boxes {
-            let is_above_zoom = outline.depth(id) + 1 < spine.len();
+            let is_above_zoom = outline.depth(id) + 1 < zoom_path.len();
             let style = match &outline[id] {
                 _ if id == cursor => Style::reset().patch(SELECTED),
-                facts if search.matches(facts) => Style::reset().patch(MATCH),
-                facts => Style::reset().fg(BLACK).bg(color(facts, is_above_zoom)),
+                info if search.matches(info) => Style::reset().patch(MATCH),
+                info => Style::reset().fg(BLACK).bg(color(info, is_above_zoom)),
             };
-            let (room, label) = (usize::from(area.width) - 1, outline.label(id));
+            let room = usize::from(area.width) - 1;
+            let label = outline.label(id);
             let label = abbreviate(&label, |text| escape::width(text) <= room);
             let with_share = format!("{label} {}", outline.share(id, outline[id].total));
             let text = match room {
@@ -104,7 +111,7 @@ impl Flame {
 
     /// The items that take the whole width: from the event to the zoom. Zooms out as far as it takes
     /// to have the cursor in view.
-    fn spine(&mut self, outline: &Outline, cursor: ItemId) -> Vec<ItemId> {
+    fn zoom_path(&mut self, outline: &Outline, cursor: ItemId) -> Vec<ItemId> {
         let path = outline.path(cursor);
         let is_in_line =
             |zoom: ItemId| path.contains(&zoom) || outline.path(zoom).contains(&cursor);
@@ -112,12 +119,14 @@ impl Flame {
         outline.path(self.zoom().or(path.first().copied()).unwrap_or(Outline::ROOT))
     }
 
-    fn lay_out(&mut self, area: Rect, outline: &mut Outline, spine: &[ItemId], cursor: ItemId) {
+    fn lay_out(&mut self, area: Rect, outline: &mut Outline, zoom_path: &[ItemId], cursor: ItemId) {
         self.boxes.clear();
-        let Some(&top) = spine.first().filter(|_| !area.is_empty()) else { return };
-        let (height, depth) = (usize::from(area.height), outline.depth(cursor));
+        let Some(&top) = zoom_path.first().filter(|_| !area.is_empty()) else { return };
+        let height = usize::from(area.height);
+        let depth = outline.depth(cursor);
         // A few of the cursor's callees stay in view.
-        let (above, below) = (height / 4, height / 3);
+        let above = height / 4;
+        let below = height / 3;
         self.scroll = self
             .scroll
             .min(depth.saturating_sub(above))
@@ -137,7 +146,7 @@ impl Flame {
             if depth + 1 >= self.scroll + height {
                 continue;
             }
-            if let Some(&next) = spine.get(depth + 1) {
+            if let Some(&next) = zoom_path.get(depth + 1) {
                 pending.push((next, span));
                 continue;
             }
@@ -166,11 +175,11 @@ fn divide(outline: &mut Outline, id: ItemId, span: Range<f64>) -> Vec<(ItemId, R
 }
 
 /// A function keeps its colour from place to place.
-fn color(facts: &Facts, is_above_zoom: bool) -> Color {
-    Color::Indexed(match facts.kind {
+fn color(info: &ItemInfo, is_above_zoom: bool) -> Color {
+    Color::Indexed(match info.kind {
         _ if is_above_zoom => 246,
         Kind::Root | Kind::Event => 151,
         Kind::Thread(_) => 152,
-        _ => WARM[FxBuildHasher.hash_one(&facts.name) as usize % WARM.len()],
+        _ => WARM_COLORS[FxBuildHasher.hash_one(&info.name) as usize % WARM_COLORS.len()],
     })
 }

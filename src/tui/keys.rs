@@ -69,7 +69,7 @@ impl App {
     }
 
     fn browse(&mut self, key: KeyCode) {
-        self.touch();
+        self.stop_following();
         let can_zoom_out = self.tab == Tab::Flame && self.flame.zoom().is_some();
         match key {
             KeyCode::Char('/') => {
@@ -82,7 +82,9 @@ impl App {
                 let Report { outline, cursor, .. } = self.focus();
                 self.callers.extend(outline.callers_of(*cursor).map(Report::new));
             }
-            KeyCode::Esc | KeyCode::Backspace if !self.callers.is_empty() => _ = self.callers.pop(),
+            KeyCode::Esc | KeyCode::Backspace if !self.callers.is_empty() => {
+                self.callers.pop();
+            }
             KeyCode::Esc if !can_zoom_out => self.search.edit().clear(),
             _ => match self.rows() {
                 Some(rows) => rows.key(key),
@@ -94,9 +96,10 @@ impl App {
         }
     }
 
-    /// Keys pressed before there is anything to see leave the hottest path to open.
-    fn touch(&mut self) {
-        self.is_untouched &= self.report.cursor == Outline::ROOT;
+    /// Stops following the hottest path. Keys that are pressed before there is anything to see do
+    /// not count.
+    fn stop_following(&mut self) {
+        self.follows_hottest_path &= self.report.cursor == Outline::ROOT;
     }
 
     fn type_search(&mut self, key: KeyCode) {
@@ -124,7 +127,8 @@ impl App {
     }
 
     fn switch_to(&mut self, tab: Tab) {
-        (self.tab, self.help) = (tab, None);
+        self.tab = tab;
+        self.help = None;
         self.callers.clear();
         if tab == Tab::Report {
             self.report.reveal_cursor();
@@ -138,8 +142,12 @@ impl App {
 
     fn mouse(&mut self, mouse: MouseEvent) {
         match mouse.kind {
-            MouseEventKind::ScrollUp => _ = self.key(KeyCode::Up.into()),
-            MouseEventKind::ScrollDown => _ = self.key(KeyCode::Down.into()),
+            MouseEventKind::ScrollUp => {
+                self.key(KeyCode::Up.into());
+            }
+            MouseEventKind::ScrollDown => {
+                self.key(KeyCode::Down.into());
+            }
             MouseEventKind::Down(MouseButton::Left) => {
                 self.click(Position::new(mouse.column, mouse.row))
             }
@@ -154,7 +162,7 @@ impl App {
         if self.help.take().is_some() {
             return;
         }
-        self.touch();
+        self.stop_following();
         match self.rows() {
             Some(rows) => rows.click(at),
             None => self.report.cursor = self.flame.item_at(at).unwrap_or(self.report.cursor),

@@ -11,10 +11,10 @@ use funtrace_analysis::{CallTree, Loader};
 
 use super::Message;
 
-const SHORTEST_REST: Duration = Duration::from_millis(100);
+const MIN_PREVIEW_INTERVAL: Duration = Duration::from_millis(100);
 /// After a preview, the load runs undisturbed for this many times what the preview cost.
-const REST_PER_COST: u32 = 16;
-const POLL: Duration = Duration::from_millis(5);
+const INTERVAL_PER_COST: u32 = 16;
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// Dropping it cancels the load, without waiting for it.
 pub struct Loading {
@@ -28,7 +28,8 @@ pub struct Loading {
 
 impl Loading {
     pub fn start(input: PathBuf, loader: Loader, sender: Sender<Message>) -> Loading {
-        let (loader, running) = (Arc::new(loader), Arc::new(()));
+        let loader = Arc::new(loader);
+        let running = Arc::new(());
         let loading = Loading {
             loader: loader.clone(),
             running: Arc::downgrade(&running),
@@ -52,7 +53,8 @@ impl Loading {
         if self.next_preview.take_if(|due| *due <= Instant::now()).is_none() {
             return;
         }
-        let (loader, running) = (self.loader.clone(), self.running.clone());
+        let loader = self.loader.clone();
+        let running = self.running.clone();
         let sender = self.sender.clone();
         loader.monitor.request_partial();
         thread::spawn(move || {
@@ -61,7 +63,7 @@ impl Loading {
                     let _ = sender.send(Message::Preview(CallTree::new(profile)));
                     return;
                 }
-                thread::sleep(POLL);
+                thread::sleep(POLL_INTERVAL);
             }
         });
     }
@@ -69,7 +71,7 @@ impl Loading {
     /// Sets the time of the next preview by what this one cost, from the reader's pause until now.
     pub fn preview_shown(&mut self) {
         let cost = self.loader.monitor.last_partial().map(|begun| begun.elapsed());
-        self.next_preview = Some(Instant::now() + rest_after(cost.unwrap_or_default()));
+        self.next_preview = Some(Instant::now() + interval_after(cost.unwrap_or_default()));
     }
 }
 
@@ -79,6 +81,6 @@ impl Drop for Loading {
     }
 }
 
-fn rest_after(cost: Duration) -> Duration {
-    SHORTEST_REST.max(cost * REST_PER_COST)
+fn interval_after(cost: Duration) -> Duration {
+    MIN_PREVIEW_INTERVAL.max(cost * INTERVAL_PER_COST)
 }

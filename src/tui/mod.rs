@@ -1,9 +1,9 @@
-//! The terminal browser. One thread draws; keys and the load reach it as messages.
+//! The terminal browser. One thread draws, and receives keys and loaded profiles as messages.
 
 mod app;
 mod bars;
-mod facts;
 mod flame;
+mod items;
 mod keys;
 mod loading;
 mod outline;
@@ -81,7 +81,7 @@ fn forward_input(sender: Sender<Message>) {
     thread::spawn(move || while sender.send(Message::Input(event::read())).is_ok() {});
 }
 
-/// Freeing a large tree takes long enough to be felt.
+/// Frees a tree on another thread, because a large one would make the screen stall.
 fn discard(tree: CallTree) {
     thread::spawn(move || drop(tree));
 }

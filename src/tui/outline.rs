@@ -1,6 +1,6 @@
 //! The tree that the views show: events, their threads, and their calls.
 //!
-//! Items are made when their parent is first looked into. An item is known by its path of names, so
+//! Items are made when their parent is first opened. An item is known by its path of names, so
 //! its id, and whether it is open, outlast the profile that it was made from.
 
 use std::cmp::Reverse;
@@ -13,17 +13,17 @@ use funtrace_analysis::text::{escape, units};
 use funtrace_analysis::{CallTree, Cost};
 use rustc_hash::FxHashMap;
 
-use super::facts::{self, Facts, Key, Kind};
+use super::items::{self, ItemInfo, Key, Kind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ItemId(usize);
 
 struct Item {
-    facts: Facts,
+    info: ItemInfo,
     parent: ItemId,
     depth: usize,
     is_open: bool,
-    /// The profile that the facts are from.
+    /// The version of the profile that `info` is from.
     version: u32,
     children: Option<Rc<[ItemId]>>,
 }
@@ -42,9 +42,9 @@ impl Outline {
     pub const ROOT: ItemId = ItemId(0);
 
     pub fn new(tree: Rc<CallTree>) -> Outline {
-        let facts = Facts::new(Kind::Root, "", EventId::default(), Cost::ZERO);
+        let info = ItemInfo::new(Kind::Root, "", EventId::default(), Cost::ZERO);
         let root = Item {
-            facts,
+            info,
             parent: Outline::ROOT,
             depth: 0,
             is_open: true,
@@ -63,7 +63,7 @@ impl Outline {
 
     /// The tree of all that calls the item's function, on any thread.
     pub fn callers_of(&self, id: ItemId) -> Option<Outline> {
-        let Facts { kind: Kind::Call(_) | Kind::Caller(_), name, event, .. } = &self[id] else {
+        let ItemInfo { kind: Kind::Call(_) | Kind::Caller(_), name, event, .. } = &self[id] else {
             return None;
         };
         let callee = Some((self.tree.profile()[*event].name.clone(), name.clone()));
@@ -79,34 +79,36 @@ impl Outline {
         &self.tree
     }
 
-    /// Any id kept from before must go through [`Outline::survivor`].
+    /// Any id kept from before must go through [`Outline::nearest_existing`].
     pub fn replace_tree(&mut self, tree: Rc<CallTree>) {
         self.tree = tree;
         self.version += 1;
-        (self.items[0].version, self.items[0].children) = (self.version, None);
+        self.items[0].version = self.version;
+        self.items[0].children = None;
     }
 
     /// The item if the profile has it, or else its nearest ancestor that it has.
-    pub fn survivor(&mut self, id: ItemId) -> ItemId {
-        let mut survivor = Outline::ROOT;
+    pub fn nearest_existing(&mut self, id: ItemId) -> ItemId {
+        let mut nearest_existing = Outline::ROOT;
         for step in self.path(id) {
-            self.children(survivor);
+            self.children(nearest_existing);
             if self.items[step.0].version != self.version {
                 break;
             }
-            survivor = step;
+            nearest_existing = step;
         }
-        survivor
+        nearest_existing
     }
 
     /// `None` at the top level.
     pub fn parent(&self, id: ItemId) -> Option<ItemId> {
-        Some(self.items[id.0].parent).filter(|&parent| parent != Outline::ROOT)
+        let parent = self.items[id.0].parent;
+        (parent != Outline::ROOT).then_some(parent)
     }
 
     /// From the top level down to the item.
     pub fn path(&self, id: ItemId) -> Vec<ItemId> {
-        let last = Some(id).filter(|&id| id != Outline::ROOT);
+        let last = (id != Outline::ROOT).then_some(id);
         let mut path: Vec<ItemId> = iter::successors(last, |&id| self.parent(id)).collect();
         path.reverse();
         path
@@ -126,7 +128,9 @@ impl Outline {
     }
 
     pub fn close_all(&mut self) {
-        self.items[1..].iter_mut().for_each(|item| item.is_open = false);
+        for item in &mut self.items[1..] {
+            item.is_open = false;
+        }
     }
 
     /// Opens the item, its largest child, and so on.
@@ -143,14 +147,14 @@ impl Outline {
             return children.clone();
         }
         let children = match &self.callee {
-            Some((event, name)) if id == Outline::ROOT => facts::callee(&self.tree, event, name),
+            Some((event, name)) if id == Outline::ROOT => items::callee(&self.tree, event, name),
             _ if self.merges_threads && self[id].kind == Kind::Event => {
-                facts::all_threads(&self.tree, self[id].event)
+                items::all_threads(&self.tree, self[id].event)
             }
             _ => self[id].children(&self.tree),
         };
         let children: Rc<[_]> =
-            children.into_iter().map(|(key, facts)| self.place(id, key, facts)).collect();
+            children.into_iter().map(|(key, info)| self.insert_item(id, key, info)).collect();
         self.items[id.0].children.insert(children).clone()
     }
 
@@ -179,37 +183,40 @@ impl Outline {
 
     /// The largest of the nodes that an item merges.
     pub fn largest_node(&self, id: ItemId) -> Option<NodeId> {
-        let Facts { nodes, event, .. } = &self[id];
+        let ItemInfo { nodes, event, .. } = &self[id];
         nodes.iter().copied().min_by_key(|&node| (Reverse(self.tree.total(node, *event)), node))
     }
 
     /// The number of calls, for a function in an input that counts them.
     pub fn calls(&self, id: ItemId) -> Option<u64> {
-        let (profile, facts) = (self.tree.profile(), &self[id]);
-        let calls = facts.nodes.iter().map(|&node| profile.calls(node));
-        let is_counted = facts.function().is_some() && profile.has_calls();
+        let profile = self.tree.profile();
+        let info = &self[id];
+        let calls = info.nodes.iter().map(|&node| profile.calls(node));
+        let is_counted = info.function().is_some() && profile.has_calls();
         is_counted.then(|| calls.fold(0, u64::saturating_add))
     }
 
     /// The name, safe to put on a terminal.
     pub fn label(&self, id: ItemId) -> String {
-        let facts = &self[id];
-        let name = if facts.name.is_empty() { "(no name)" } else { &facts.name };
-        let is_culled = facts.function().is_some_and(|it| self.tree.profile().culled.contains(&it));
+        let info = &self[id];
+        let name = if info.name.is_empty() { "(no name)" } else { &info.name };
+        let is_culled =
+            info.function().is_some_and(|name| self.tree.profile().culled.contains(&name));
         format!("{}{}", escape::terminal(name), if is_culled { " [culled]" } else { "" })
     }
 
     /// A function's source file and line, or else its module.
     pub fn location(&self, id: ItemId) -> Option<String> {
-        let (profile, facts) = (self.tree.profile(), &self[id]);
-        let node = facts.callers.first().copied().or_else(|| self.largest_node(id));
-        let frame = &profile[profile[facts.function().and(node)?].frame];
+        let profile = self.tree.profile();
+        let info = &self[id];
+        let node = info.callers.first().copied().or_else(|| self.largest_node(id));
+        let frame = &profile[profile[info.function().and(node)?].frame];
         let location = match (&profile[frame.file], frame.line) {
             ("", _) => profile[frame.module].to_owned(),
             (file, 0) => file.to_owned(),
             (file, line) => format!("{file}:{line}"),
         };
-        (!facts.name.contains(&location)).then(|| escape::terminal(&location).into_owned())
+        (!info.name.contains(&location)).then(|| escape::terminal(&location).into_owned())
     }
 
     /// A cost in the item's unit.
@@ -222,9 +229,11 @@ impl Outline {
         units::percent(cost.percent_of(self.tree.event_total(self[id].event)).unwrap_or_default())
     }
 
-    fn place(&mut self, parent: ItemId, key: Key, facts: Facts) -> ItemId {
-        let (depth, version) = (self.items[parent.0].depth + 1, self.version);
-        let item = Item { facts, parent, depth, is_open: false, version, children: None };
+    /// Adds an item, or updates the one that had this key in an earlier profile.
+    fn insert_item(&mut self, parent: ItemId, key: Key, info: ItemInfo) -> ItemId {
+        let depth = self.items[parent.0].depth + 1;
+        let version = self.version;
+        let item = Item { info, parent, depth, is_open: false, version, children: None };
         let id = *self.ids.entry((parent, key)).or_insert(ItemId(self.items.len()));
         match self.items.get_mut(id.0) {
             Some(old) => *old = Item { is_open: old.is_open, ..item },
@@ -235,9 +244,9 @@ impl Outline {
 }
 
 impl Index<ItemId> for Outline {
-    type Output = Facts;
+    type Output = ItemInfo;
 
-    fn index(&self, id: ItemId) -> &Facts {
-        &self.items[id.0].facts
+    fn index(&self, id: ItemId) -> &ItemInfo {
+        &self.items[id.0].info
     }
 }

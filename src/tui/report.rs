@@ -11,7 +11,7 @@ use ratatui::crossterm::event::KeyCode;
 use ratatui::layout::{Position, Rect};
 use ratatui::style::{Color, Style};
 
-use super::facts::Kind;
+use super::items::Kind;
 use super::outline::{ItemId, Outline};
 use super::search::{MATCH, Search};
 
@@ -56,8 +56,13 @@ impl Report {
     /// Starts with the hottest path open.
     pub fn new(mut outline: Outline) -> Report {
         outline.open_hottest_path(Outline::ROOT);
-        let (cursor, area) = (Outline::ROOT, Rect::ZERO);
-        let mut report = Report { outline, cursor, rows: Vec::new(), scroll: 0, area };
+        let mut report = Report {
+            outline,
+            cursor: Outline::ROOT,
+            rows: Vec::new(),
+            scroll: 0,
+            area: Rect::ZERO,
+        };
         report.list_rows();
         report
     }
@@ -66,7 +71,7 @@ impl Report {
     pub fn replace_tree(&mut self, tree: Rc<CallTree>) {
         let line = self.row().saturating_sub(self.scroll);
         self.outline.replace_tree(tree);
-        self.cursor = self.outline.survivor(self.cursor);
+        self.cursor = self.outline.nearest_existing(self.cursor);
         self.list_rows();
         if self.scroll > 0 {
             self.scroll = self.row().saturating_sub(line);
@@ -77,12 +82,15 @@ impl Report {
     pub fn reveal_cursor(&mut self) {
         let mut ancestors = self.outline.path(self.cursor);
         ancestors.pop();
-        ancestors.into_iter().for_each(|id| self.outline.set_open(id, true));
+        for id in ancestors {
+            self.outline.set_open(id, true);
+        }
         self.list_rows();
     }
 
     pub fn key(&mut self, key: KeyCode) {
-        let (cursor, page) = (self.cursor, self.area.height.max(1) as isize);
+        let cursor = self.cursor;
+        let page = self.area.height.max(1) as isize;
         let is_open = self.outline.is_open(cursor) && self.outline.has_children(cursor);
         match key {
             KeyCode::Up => return self.step(-1),
@@ -127,7 +135,8 @@ impl Report {
         if area.height > 2 {
             let titles = numbers(&|column| column.title.to_owned()) + title;
             buffer.set_string(area.x, area.y, titles, Style::new().dim());
-            (area.y, area.height) = (area.y + 1, area.height - 1);
+            area.y += 1;
+            area.height -= 1;
         }
         self.area = area;
         let shown = self.scroll_to_cursor();
@@ -185,7 +194,8 @@ impl Report {
     }
 
     fn scroll_to_cursor(&mut self) -> Range<usize> {
-        let (row, height) = (self.row(), usize::from(self.area.height));
+        let row = self.row();
+        let height = usize::from(self.area.height);
         let last_page = self.rows.len().saturating_sub(height);
         self.scroll = self.scroll.min(last_page).max((row + 1).saturating_sub(height)).min(row);
         self.scroll..self.rows.len().min(self.scroll + height)
@@ -204,7 +214,9 @@ impl Report {
         self.rows.clear();
         let mut pending = vec![Outline::ROOT];
         while let Some(id) = pending.pop() {
-            self.rows.extend((id != Outline::ROOT).then_some(id));
+            if id != Outline::ROOT {
+                self.rows.push(id);
+            }
             if self.outline.is_open(id) {
                 pending.extend(self.outline.children(id).iter().rev());
             }

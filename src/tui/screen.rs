@@ -29,7 +29,7 @@ const FATAL_SIGNALS: [Signal; 6] = [
 ];
 
 static ORIGINAL_MODE: OnceLock<Termios> = OnceLock::new();
-static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+static IS_RAW: AtomicBool = AtomicBool::new(false);
 
 pub struct Screen(Terminal<CrosstermBackend<BufWriter<Stdout>>>);
 
@@ -37,10 +37,10 @@ impl Screen {
     pub fn enter() -> io::Result<Screen> {
         let mode = tcgetattr(tty())?;
         ORIGINAL_MODE.get_or_init(|| mode);
-        restore_on_disaster()?;
+        restore_on_panic_or_signal()?;
         let out = BufWriter::with_capacity(1 << 16, io::stdout());
         let screen = Screen(Terminal::new(CrosstermBackend::new(out))?);
-        take()?;
+        enter_raw_mode()?;
         Ok(screen)
     }
 
@@ -58,7 +58,7 @@ impl Screen {
     pub fn suspend(&mut self) -> io::Result<()> {
         restore();
         rustix::process::kill_current_process_group(rustix::process::Signal::TSTP)?;
-        take()?;
+        enter_raw_mode()?;
         self.repaint()
     }
 }
@@ -74,10 +74,10 @@ fn tty() -> BorrowedFd<'static> {
     rustix::stdio::stdout()
 }
 
-fn take() -> io::Result<()> {
+fn enter_raw_mode() -> io::Result<()> {
     let mut mode = tcgetattr(tty())?;
     mode.make_raw();
-    IS_TAKEN.store(true, SeqCst);
+    IS_RAW.store(true, SeqCst);
     tcsetattr(tty(), OptionalActions::Now, &mode)?;
     rustix::io::write(tty(), ENTER)?;
     Ok(())
@@ -85,18 +85,20 @@ fn take() -> io::Result<()> {
 
 /// Safe in a signal handler.
 fn restore() {
-    if let Some(mode) = ORIGINAL_MODE.get().filter(|_| IS_TAKEN.swap(false, SeqCst)) {
+    if let Some(mode) = ORIGINAL_MODE.get()
+        && IS_RAW.swap(false, SeqCst)
+    {
         let _ = tcsetattr(tty(), OptionalActions::Now, mode);
         let _ = rustix::io::write(tty(), LEAVE);
     }
 }
 
-fn restore_on_disaster() -> io::Result<()> {
+fn restore_on_panic_or_signal() -> io::Result<()> {
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         restore();
         report(panic);
-        // Whichever thread it was, the others would wait for it.
+        // The other threads would wait forever for the one that panicked.
         process::exit(crate::ERROR.into());
     }));
 

@@ -1,12 +1,13 @@
-//! Finding functions by a part of their names, anywhere in the profile.
+//! Finding functions by their names or a part of them, anywhere in the profile.
 
 use std::cmp::Reverse;
 
 use funtrace_analysis::profile::{EventId, NodeId};
 use funtrace_analysis::{CallTree, Cost};
+use funtrace_decoder::names::FunctionName;
 use ratatui::style::{Color, Style};
 
-use super::facts::{self, Facts};
+use super::items::{self, ItemInfo};
 use super::outline::{ItemId, Outline};
 
 pub const MATCH: Style = Style::new().fg(Color::Indexed(231)).bg(Color::Indexed(127)).underlined();
@@ -23,9 +24,9 @@ struct Found {
     event: EventId,
     /// The largest first.
     nodes: Vec<NodeId>,
-    /// The match last gone to.
+    /// The match that the cursor was last moved to.
     position: Option<usize>,
-    /// Of the matches and what they call.
+    /// The cost of the matches and of what they call.
     total: Cost,
 }
 
@@ -43,16 +44,17 @@ impl Search {
         self.found = None;
     }
 
-    pub fn matches(&self, facts: &Facts) -> bool {
-        facts.function().is_some() && self.is_in(&facts.name)
+    pub fn matches(&self, info: &ItemInfo) -> bool {
+        info.function().is_some() && self.is_in(&info.name)
     }
 
-    /// Text in lower case matches either case.
+    /// The text is any part of the name, or a `FunctionName`. A part in lower case matches either case.
     fn is_in(&self, name: &str) -> bool {
         let ignores_case = || !self.text.contains(char::is_uppercase);
         !self.text.is_empty()
             && (name.contains(&self.text)
-                || (ignores_case() && name.to_lowercase().contains(&self.text)))
+                || (ignores_case() && name.to_lowercase().contains(&self.text))
+                || FunctionName::new(&self.text).matches(name))
     }
 
     /// The next match in the cursor's event, or the one before. It wraps around.
@@ -65,9 +67,10 @@ impl Search {
         let event = outline[cursor].event;
         let Found { nodes, position, .. } = self.found(outline.tree(), event);
         for _ in 0..nodes.len() {
-            let next = match is_backward {
-                true => position.unwrap_or(0).checked_sub(1).unwrap_or(nodes.len() - 1),
-                false => position.map_or(0, |last| (last + 1) % nodes.len()),
+            let next = if is_backward {
+                position.unwrap_or(0).checked_sub(1).unwrap_or(nodes.len() - 1)
+            } else {
+                position.map_or(0, |last| (last + 1) % nodes.len())
             };
             *position = Some(next);
             // An item merges the calls made from different lines, and is visited once.
@@ -93,11 +96,12 @@ impl Search {
 
     fn find(&self, tree: &CallTree, event: EventId) -> Found {
         let by_name: Vec<bool> = tree.profile().names.iter().map(|name| self.is_in(name)).collect();
-        let matches =
-            |node| by_name[tree.function(node).0 as usize] && facts::counts(tree, node, event);
+        let matches = |node| {
+            by_name[tree.function(node).0 as usize] && items::is_shown_under(tree, node, event)
+        };
         let mut nodes: Vec<NodeId> = tree.profile().nodes().filter(|&node| matches(node)).collect();
         nodes.sort_by_cached_key(|&node| Reverse(tree.total(node, event)));
-        let total = facts::outermost(tree, matches).map(|node| tree.total(node, event)).sum();
+        let total = items::outermost(tree, matches).map(|node| tree.total(node, event)).sum();
         Found { event, nodes, position: None, total }
     }
 }

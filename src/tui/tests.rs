@@ -233,7 +233,7 @@ fn any_keys_in_any_window_leave_the_cursor_on_an_item() {
         }
         screen(&mut app, below(50) as u16, below(12) as u16);
         let (outline, cursor) = (&mut app.report.outline, app.report.cursor);
-        assert_eq!(outline.survivor(cursor), cursor);
+        assert_eq!(outline.nearest_existing(cursor), cursor);
         assert_eq!(cursor == Outline::ROOT, outline.children(Outline::ROOT).is_empty());
     }
 }

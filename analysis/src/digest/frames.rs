@@ -4,24 +4,24 @@ use std::cmp::Reverse;
 
 use funtrace_decoder::trace::{Focus, Nanos, Notes, Trace};
 
-use super::cover::{Cover, Stretch};
 use super::summary::Window;
+use super::time_range::{TimeRange, TimeSet};
 use crate::Profile;
 use crate::load::Marks;
 use crate::stats::Percentiles;
 
 /// A slow frame exceeds the median by this many median deviations, about five standard deviations.
-const OUTLYING: u64 = 7;
-/// Reading the clock varies by less than this.
-const LEAST_EXCESS: Nanos = Nanos(1000);
+const OUTLIER_DEVIATIONS: u64 = 7;
+/// A slow frame also exceeds it by this much, which is more than the jitter of reading the clock.
+const MIN_EXCESS: Nanos = Nanos(1000);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Frame {
     pub number: i64,
-    pub stretch: Stretch,
-    /// The thread that made the call or the present.
-    pub lane: usize,
-    /// Its position in that thread, if the frame is a call.
+    pub range: TimeRange,
+    /// The index of the track that made the call or the present.
+    pub track: usize,
+    /// The index of the call in that thread, if the frame is a call.
     pub call: Option<usize>,
     /// The trace holds only a part of the call.
     pub is_cut: bool,
@@ -29,7 +29,7 @@ pub struct Frame {
 
 impl Frame {
     pub fn length(&self) -> Nanos {
-        self.stretch.length()
+        self.range.length()
     }
 }
 
@@ -46,7 +46,8 @@ pub struct Frames {
     pub slow: Nanos,
     /// The number of calls that were left out because the trace holds only a part of them.
     pub left_out: usize,
-    pub cover: Cover,
+    /// The time that is within any frame.
+    pub covered: TimeSet,
 }
 
 impl Frames {
@@ -61,8 +62,8 @@ impl Frames {
         let ends = presents.iter().skip(1).map(|present| present.time).chain(last_end);
         let frames = presents.iter().zip(ends).zip(0..).map(|((present, end), position)| Frame {
             number: present.present.unwrap_or(position),
-            stretch: Stretch { start: present.time, end },
-            lane: present.thread as usize,
+            range: TimeRange { start: present.time, end },
+            track: present.thread as usize,
             call: None,
             is_cut: false,
         });
@@ -77,20 +78,22 @@ impl Frames {
         focus: Option<Focus>,
     ) -> Option<Frames> {
         let mut frames = Vec::new();
-        for (lane, thread) in trace.threads.iter().enumerate() {
-            let mut free_from = Nanos(0);
+        for (track, thread) in trace.threads.iter().enumerate() {
+            let mut previous_end = Nanos(0);
             for (index, call) in thread.calls.iter().enumerate() {
-                if is_wanted[call.function.0 as usize] && call.start >= free_from {
-                    free_from = call.end;
+                if is_wanted[call.function.0 as usize] && call.start >= previous_end {
+                    previous_end = call.end;
                     // A guessed end is near enough to the true one.
                     let is_cut = !Profile::is_timed(call) && call.notes() != Notes::END_GUESSED;
-                    let stretch = Stretch::of(call);
-                    frames.push(Frame { number: 0, stretch, lane, call: Some(index), is_cut });
+                    let range = TimeRange::of(call);
+                    frames.push(Frame { number: 0, range, track, call: Some(index), is_cut });
                 }
             }
         }
-        frames.sort_by_key(|frame| frame.stretch.start);
-        frames.iter_mut().zip(1..).for_each(|(frame, number)| frame.number = number);
+        frames.sort_by_key(|frame| frame.range.start);
+        for (frame, number) in frames.iter_mut().zip(1..) {
+            frame.number = number;
+        }
         Frames::new(frames, Some(name.to_owned()), focus)
     }
 
@@ -100,25 +103,28 @@ impl Frames {
         let measured = all.iter().filter(|frame| !frame.is_cut || !has_whole);
         let mut lengths: Vec<Nanos> = measured.map(Frame::length).collect();
         let median = Percentiles::of(&mut lengths)?.p50;
-        lengths.iter_mut().for_each(|length| length.0 = length.0.abs_diff(median.0));
-        let deviation = Percentiles::of(&mut lengths)?.p50;
+        let mut deviations: Vec<Nanos> =
+            lengths.iter().map(|length| Nanos(length.0.abs_diff(median.0))).collect();
+        let deviation = Percentiles::of(&mut deviations)?.p50;
         let (typical, deviation) = focus.map_or((median, deviation.0), |all| (all.median, 0));
         let slow = typical
-            + Nanos(deviation.saturating_mul(OUTLYING).max(typical.0 / 2)).max(LEAST_EXCESS);
+            + Nanos(deviation.saturating_mul(OUTLIER_DEVIATIONS).max(typical.0 / 2))
+                .max(MIN_EXCESS);
 
-        // A call that is slow already matters however it ends: it may be a hang. But the snapshot of
-        // a slowest call cuts the calls of all other threads, which are not what was asked for.
-        let is_kept = |frame: &&Frame| focus.is_some() && !frame.is_cut && frame.length() >= slow;
-        let kept: Cover = all.iter().filter(is_kept).map(|frame| frame.stretch).collect();
+        // A partial call is kept if it is already slow, since it may be a hang. But the snapshot of
+        // a slowest call cuts short the calls of all other threads, and those are left out.
+        let is_captured =
+            |frame: &&Frame| focus.is_some() && !frame.is_cut && frame.length() >= slow;
+        let captured: TimeSet = all.iter().filter(is_captured).map(|frame| frame.range).collect();
         let matters = |frame: &Frame| {
-            frame.length() >= slow && kept.within(frame.stretch).0 <= frame.length().0 / 2
+            frame.length() >= slow && captured.overlap(frame.range).0 <= frame.length().0 / 2
         };
         all.retain(|frame| !frame.is_cut || !has_whole || matters(frame));
 
         Some(Frames {
             percentiles: Percentiles::of(&mut all.iter().map(Frame::length).collect::<Vec<_>>())?,
             left_out: found - all.len(),
-            cover: all.iter().map(|frame| frame.stretch).collect(),
+            covered: all.iter().map(|frame| frame.range).collect(),
             all,
             function,
             focus,
@@ -129,35 +135,35 @@ impl Frames {
 
     /// The slowest first.
     pub fn slowest(&self, count: usize) -> Vec<&Frame> {
-        super::first_by(self.all.iter().collect(), count, |frame| {
+        super::smallest_by_key(self.all.iter().collect(), count, |frame| {
             (Reverse(frame.length()), frame.number)
         })
     }
 
-    /// The whole frames nearest to the typical length: half of them, or `most`.
-    pub fn typical_ones(&self, most: usize) -> Vec<&Frame> {
+    /// The half of the whole frames that are nearest to the typical length, and at most `limit`.
+    pub fn typical_frames(&self, limit: usize) -> Vec<&Frame> {
         let is_usual = |frame: &&Frame| {
             !frame.is_cut && (Nanos(self.typical.0 / 2)..self.slow).contains(&frame.length())
         };
         let usual: Vec<&Frame> = self.all.iter().filter(is_usual).collect();
-        let count = usual.len().div_ceil(2).min(most);
-        super::first_by(usual, count, |frame| {
+        let count = usual.len().div_ceil(2).min(limit);
+        super::smallest_by_key(usual, count, |frame| {
             (frame.length().0.abs_diff(self.typical.0), frame.number)
         })
     }
 
-    /// The number of the first frame that overlaps a stretch of a thread, its own frames preferred.
-    pub fn number_at(&self, stretch: Stretch, lane: usize) -> Option<i64> {
-        let earliest = stretch.start - self.percentiles.max;
-        let near = &self.all[self.all.partition_point(|frame| frame.stretch.start < earliest)..];
+    /// The number of the first frame that overlaps `range`. The track's own frames are preferred.
+    pub fn number_at(&self, range: TimeRange, track: usize) -> Option<i64> {
+        let earliest = range.start - self.percentiles.max;
+        let near = &self.all[self.all.partition_point(|frame| frame.range.start < earliest)..];
         let mut overlapping = (near.iter())
-            .take_while(|frame| frame.stretch.start <= stretch.end)
-            .filter(|frame| frame.stretch.overlaps(stretch));
-        let own = overlapping.clone().find(|frame| frame.call.is_none() || frame.lane == lane);
+            .take_while(|frame| frame.range.start <= range.end)
+            .filter(|frame| frame.range.overlaps(range));
+        let own = overlapping.clone().find(|frame| frame.call.is_none() || frame.track == track);
         own.or_else(|| overlapping.next()).map(|frame| frame.number)
     }
 
-    /// A time for each frame.
+    /// Divides a time by the number of frames.
     pub fn mean(&self, sum: Nanos) -> u64 {
         (sum.0 as f64 / self.all.len() as f64).round() as u64
     }

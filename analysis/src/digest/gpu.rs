@@ -6,9 +6,9 @@ use funtrace_decoder::trace::{FunctionId, Nanos};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
-use super::cover::Stretch;
 use super::slices::Slices;
-use super::{Scene, first_by};
+use super::time_range::TimeRange;
+use super::{FramedTrace, smallest_by_key};
 use crate::load::Marks;
 use crate::profile::IndexMap;
 
@@ -27,33 +27,34 @@ pub struct GpuBatch {
 /// A count and a time for each thread and name.
 type Members = IndexMap<(usize, FunctionId), (u64, Nanos)>;
 
-pub fn largest_batches(scene: &Scene, marks: &Marks, top: usize) -> Vec<GpuBatch> {
-    let is_gpu = |lane: usize| scene.lanes[lane].thread.name == "gpu";
+pub fn largest_batches(framed: &FramedTrace, marks: &Marks, top: usize) -> Vec<GpuBatch> {
+    let is_gpu = |track: usize| framed.tracks[track].thread.name == "gpu";
     let is_batch =
-        |lane, function: FunctionId| is_gpu(lane) && scene.trace[function].name == "batch";
+        |track, function: FunctionId| is_gpu(track) && framed.trace[function].name == "batch";
 
-    // The marks have the true ends of batches that overlap. Only the calls have those with no number.
+    // Numbered batches come from the marks, which keep the true ends of batches that overlap.
+    // Batches without a number are only among the calls.
     let numbered =
         marks.batches.iter().filter(|slice| is_batch(slice.thread as usize, slice.function));
-    let mut batches: Vec<(usize, Stretch, Option<i64>)> = numbered
+    let mut batches: Vec<(usize, TimeRange, Option<i64>)> = numbered
         .map(|slice| {
             (
                 slice.thread as usize,
-                Stretch { start: slice.start, end: slice.end },
+                TimeRange { start: slice.start, end: slice.end },
                 Some(slice.batch),
             )
         })
         .collect();
     let known: FxHashSet<_> =
-        batches.iter().map(|&(lane, stretch, _)| (lane, stretch.start)).collect();
-    for lane in (0..scene.lanes.len()).filter(|&lane| is_gpu(lane)) {
-        let calls = scene.lanes[lane].thread.calls.iter();
+        batches.iter().map(|&(track, range, _)| (track, range.start)).collect();
+    for track in (0..framed.tracks.len()).filter(|&track| is_gpu(track)) {
+        let calls = framed.tracks[track].thread.calls.iter();
         let others = calls
-            .filter(|call| is_batch(lane, call.function) && !known.contains(&(lane, call.start)));
-        batches.extend(others.map(|call| (lane, Stretch::of(call), None)));
+            .filter(|call| is_batch(track, call.function) && !known.contains(&(track, call.start)));
+        batches.extend(others.map(|call| (track, TimeRange::of(call), None)));
     }
     let batches =
-        first_by(batches, top, |&(_, stretch, _)| (Reverse(stretch.length()), stretch.start));
+        smallest_by_key(batches, top, |&(_, range, _)| (Reverse(range.length()), range.start));
 
     let mut members: FxHashMap<i64, Members> =
         batches.iter().filter_map(|&(.., number)| Some((number?, Members::default()))).collect();
@@ -62,15 +63,16 @@ pub fn largest_batches(scene: &Scene, marks: &Marks, top: usize) -> Vec<GpuBatch
     {
         if let Some(members) = members.get_mut(&slice.batch) {
             let (count, time) = members.entry((slice.thread as usize, slice.function)).or_default();
-            (*count, *time) = (*count + 1, *time + (slice.end - slice.start));
+            *count += 1;
+            *time = *time + (slice.end - slice.start);
         }
     }
-    let side = |number: Option<i64>, on_gpu: bool| {
+    let slices_of_batch = |number: Option<i64>, on_gpu: bool| {
         let all = number.into_iter().flat_map(|number| &members[&number]);
-        let mut slices: Vec<Slices> = (all.filter(|((lane, _), _)| is_gpu(*lane) == on_gpu))
-            .map(|(&(lane, function), &(count, time))| Slices {
-                name: scene.name(function),
-                thread: scene.lanes[lane].name(),
+        let mut slices: Vec<Slices> = (all.filter(|((track, _), _)| is_gpu(*track) == on_gpu))
+            .map(|(&(track, function), &(count, time))| Slices {
+                name: framed.name(function),
+                thread: framed.tracks[track].name(),
                 count,
                 time_ns: time.0,
             })
@@ -79,13 +81,13 @@ pub fn largest_batches(scene: &Scene, marks: &Marks, top: usize) -> Vec<GpuBatch
         slices.truncate(top);
         slices
     };
-    let describe = |(lane, stretch, batch): (usize, Stretch, Option<i64>)| GpuBatch {
+    let describe = |(track, range, batch): (usize, TimeRange, Option<i64>)| GpuBatch {
         batch,
-        start_ns: stretch.start.0,
-        time_ns: stretch.length().0,
-        frame: scene.frames.number_at(stretch, lane),
-        gpu_slices: side(batch, true),
-        cpu_slices: side(batch, false),
+        start_ns: range.start.0,
+        time_ns: range.length().0,
+        frame: framed.frames.number_at(range, track),
+        gpu_slices: slices_of_batch(batch, true),
+        cpu_slices: slices_of_batch(batch, false),
     };
     batches.into_iter().map(describe).collect()
 }

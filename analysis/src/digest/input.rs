@@ -35,18 +35,19 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn body(&mut self, path: &Path, options: &Options) -> Result<Body, LoadError> {
-        let unusable = |why: &str| about(path)(Problem::Unusable(why.to_owned()));
+        let unusable = |reason: &str| error_in(path)(Problem::Unusable(reason.to_owned()));
         let stream = self.open(path)?;
         if summary::recognises(stream.unread()) {
             let session = Session::new(&self.lines(path, stream)?);
-            let why =
+            let reason =
                 "this summary has no intervals; to digest one of its captures, give that trace";
-            return session.map(Body::Session).ok_or_else(|| unusable(why));
+            return session.map(Body::Session).ok_or_else(|| unusable(reason));
         }
         let capture = self.capture(path, options.summary.as_deref())?;
-        let input = match path != "-" && path.is_file() {
-            true => self.loader.load(path)?,
-            false => self.loader.read(&input_name(path), stream.into_reader())?,
+        let input = if path != "-" && path.is_file() {
+            self.loader.load(path)?
+        } else {
+            self.loader.read(&input_name(path), stream.into_reader())?
         };
         let Input::Trace(mut trace, marks) = input else {
             return Err(unusable(
@@ -58,7 +59,7 @@ impl<'a> Reader<'a> {
             trace.schedule = schedule_of_text(&marks.system_trace, &trace.threads);
         }
         Ok(Body::Timeline(
-            Timeline::new(&trace, &marks, capture, options).map_err(about(path))?.into(),
+            Timeline::new(&trace, &marks, capture, options).map_err(error_in(path))?.into(),
         ))
     }
 
@@ -91,8 +92,8 @@ impl<'a> Reader<'a> {
 
     fn lines(&mut self, path: &Path, stream: Stream) -> Result<Vec<Line>, LoadError> {
         let warn =
-            |problem| self.warnings.push(format!("{}, so it is skipped", about(path)(problem)));
-        summary::read(stream, warn).map_err(about(path))
+            |problem| self.warnings.push(format!("{}, so it is skipped", error_in(path)(problem)));
+        summary::read(stream, warn).map_err(error_in(path))
     }
 
     fn stacks(&mut self, path: &Path, top: usize) -> Result<Stacks, LoadError> {
@@ -102,14 +103,15 @@ impl<'a> Reader<'a> {
     }
 
     fn open(&self, path: &Path) -> Result<Stream<'a>, LoadError> {
-        let source: Box<dyn Read> = match path == "-" {
-            true => Box::new(io::stdin()),
-            false => Box::new(File::open(path).map_err(|cause| about(path)(cause.into()))?),
+        let source: Box<dyn Read> = if path == "-" {
+            Box::new(io::stdin())
+        } else {
+            Box::new(File::open(path).map_err(|cause| error_in(path)(cause.into()))?)
         };
-        Stream::open(source, &self.loader.monitor).map_err(about(path))
+        Stream::open(source, &self.loader.monitor).map_err(error_in(path))
     }
 }
 
-fn about(path: &Path) -> impl Fn(Problem) -> LoadError {
+fn error_in(path: &Path) -> impl Fn(Problem) -> LoadError {
     |problem| LoadError { input: input_name(path), problem }
 }

@@ -1,12 +1,14 @@
 //! `funtrace digest`: why the slow frames of a trace were slow.
+//!
+//! A frame is the unit of work that the trace is cut into: one call of a function such as a request
+//! handler, or the time between two `present` events. A slice is a call, or any other named span of
+//! time in a Chrome trace.
 
 mod cause;
 mod choose;
-mod cover;
 mod frames;
 mod gpu;
 mod input;
-mod lane;
 mod markdown;
 mod session;
 mod slices;
@@ -15,6 +17,8 @@ mod summary;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod time_range;
+mod track;
 
 use std::path::PathBuf;
 
@@ -24,10 +28,10 @@ use serde::Serialize;
 
 use crate::load::{Marks, Problem};
 use crate::text::escape::{terminal, truncate};
-use cover::Stretch;
 use frames::Frames;
-use lane::Lane;
 use summary::Capture;
+use time_range::TimeRange;
+use track::Track;
 
 #[derive(Debug, Default)]
 pub struct Options {
@@ -35,15 +39,15 @@ pub struct Options {
     pub frame: Option<String>,
     /// How many slow frames to list.
     pub frames: usize,
-    /// The length of the other lists.
+    /// How many rows the other lists have.
     pub top: usize,
-    /// More names of waits.
+    /// Slices that match these count as waits too.
     pub waits: Vec<Pattern>,
     pub summary: Option<PathBuf>,
     pub stacks: Option<PathBuf>,
 }
 
-/// Its fields are those of the JSON, so they keep their names.
+/// The fields' names are the keys of the JSON output, so they must not change.
 #[derive(Debug, Serialize)]
 pub struct Digest {
     input: String,
@@ -81,22 +85,23 @@ struct Timeline {
 struct FrameFacts {
     #[serde(skip_serializing_if = "Option::is_none")]
     function: Option<String>,
-    chosen_by: Choice,
+    chosen_by: FrameSource,
     count: usize,
     p50_ns: u64,
     p90_ns: u64,
     p99_ns: u64,
     max_ns: u64,
     typical_ns: u64,
-    /// By `run --slowest`, which keeps only some of them.
+    /// The number of calls that `run --slowest` saw. It keeps only some of them.
     #[serde(skip_serializing_if = "Option::is_none")]
     calls_seen: Option<u64>,
     left_out: usize,
 }
 
+/// What decided where the frames are.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Choice {
+enum FrameSource {
     Flag,
     Slowest,
     Presents,
@@ -109,18 +114,18 @@ impl Digest {
     }
 }
 
-/// A trace cut into frames: what every section is worked out from.
-struct Scene<'a> {
+/// A trace that is cut into frames. Every section of the digest is computed from it.
+struct FramedTrace<'a> {
     trace: &'a Trace,
-    lanes: Vec<Lane<'a>>,
+    tracks: Vec<Track<'a>>,
     frames: Frames,
-    /// By function.
+    /// For each function, whether its name says that it waits.
     is_wait: Vec<bool>,
-    /// By function: whether its hooks were off during some frame.
+    /// For each function, whether its hooks were off during some frame.
     is_culled: Vec<bool>,
 }
 
-impl Scene<'_> {
+impl FramedTrace<'_> {
     fn name(&self, function: FunctionId) -> String {
         self.trace[function].name.clone()
     }
@@ -133,27 +138,29 @@ impl Timeline {
         capture: Option<Capture>,
         options: &Options,
     ) -> Result<Timeline, Problem> {
-        let is_wait = lane::wait_functions(trace, &options.waits);
-        let lanes = lane::lanes(trace, marks, &is_wait);
-        let (frames, chosen_by) = find_frames(trace, marks, &lanes, capture.as_ref(), options)?;
-        let (mut is_culled, mut culled) = (vec![false; trace.functions.len()], Vec::new());
+        let is_wait = track::wait_functions(trace, &options.waits);
+        let tracks = track::index_threads(trace, marks, &is_wait);
+        let (frames, chosen_by) = find_frames(trace, marks, &tracks, capture.as_ref(), options)?;
+        let mut is_culled = vec![false; trace.functions.len()];
+        let mut culled = Vec::new();
         for culling in &trace.culled {
             let off =
-                Stretch { start: culling.from, end: culling.until.unwrap_or(Nanos(u64::MAX)) };
-            if frames.cover.within(off) > Nanos(0)
-                && !std::mem::replace(&mut is_culled[culling.function.0 as usize], true)
-            {
+                TimeRange { start: culling.from, end: culling.until.unwrap_or(Nanos(u64::MAX)) };
+            let function = culling.function.0 as usize;
+            if frames.covered.overlap(off) > Nanos(0) && !is_culled[function] {
+                is_culled[function] = true;
                 culled.push(trace[culling.function].name.clone());
             }
         }
         let gaps = trace.threads.iter().flat_map(|thread| &thread.gaps);
         let lost = gaps.fold(Nanos(0), |lost, &(start, end)| {
-            lost + frames.cover.within(Stretch { start, end })
+            lost + frames.covered.overlap(TimeRange { start, end })
         });
-        let scene = &Scene { trace, lanes, frames, is_wait, is_culled };
-        let (frames, top) = (&scene.frames, options.top);
+        let framed = &FramedTrace { trace, tracks, frames, is_wait, is_culled };
+        let frames = &framed.frames;
+        let top = options.top;
         Ok(Timeline {
-            cause: cause::Verdict::new(scene, options.frames),
+            cause: cause::Verdict::new(framed, options.frames),
             capture,
             culled,
             lost_ns: lost.0,
@@ -169,11 +176,11 @@ impl Timeline {
                 calls_seen: frames.focus.map(|all| all.calls),
                 left_out: frames.left_out,
             },
-            slowest_frames: slices::slowest_frames(scene, options.frames, top),
-            threads: threads::thread_times(scene, marks),
-            slices: slices::mean_slices(scene, top),
-            waits: threads::longest_waits(scene, top),
-            gpu_batches: gpu::largest_batches(scene, marks, top),
+            slowest_frames: slices::slowest_frames(framed, options.frames, top),
+            threads: threads::thread_times(framed, marks),
+            slices: slices::mean_slices(framed, top),
+            waits: threads::longest_waits(framed, top),
+            gpu_batches: gpu::largest_batches(framed, marks, top),
         })
     }
 }
@@ -181,10 +188,10 @@ impl Timeline {
 fn find_frames(
     trace: &Trace,
     marks: &Marks,
-    lanes: &[Lane],
+    tracks: &[Track],
     capture: Option<&Capture>,
     options: &Options,
-) -> Result<(Frames, Choice), Problem> {
+) -> Result<(Frames, FrameSource), Problem> {
     let calls_of = |name: &str| {
         let names = || trace.functions.iter().map(|function| function.name.as_str());
         let mut wanted = FunctionName::new(name);
@@ -194,15 +201,23 @@ fn find_frames(
         Frames::of_calls(trace, name, &is_wanted, focus)
     };
     if let Some(name) = &options.frame {
-        return Ok((calls_of(name).ok_or_else(|| no_such_call(trace, name))?, Choice::Flag));
+        return Ok((calls_of(name).ok_or_else(|| no_such_call(trace, name))?, FrameSource::Flag));
+    }
+    if let Some(focus) = trace.focus
+        && let Some(frames) = calls_of(&trace[focus.function].name)
+    {
+        return Ok((frames, FrameSource::Slowest));
     }
     let window = capture.and_then(|capture| capture.window.as_ref());
-    (trace.focus.and_then(|focus| Some((calls_of(&trace[focus.function].name)?, Choice::Slowest))))
-        .or_else(|| Some((Frames::of_presents(marks, window)?, Choice::Presents)))
-        .or_else(|| Some((calls_of(&trace[choose::choose(trace, lanes)?].name)?, Choice::Guess)))
-        .ok_or_else(|| {
-            Problem::Unusable("it holds no calls, and no two `present` events".to_owned())
-        })
+    if let Some(frames) = Frames::of_presents(marks, window) {
+        return Ok((frames, FrameSource::Presents));
+    }
+    if let Some(function) = choose::guess_frame_function(trace, tracks)
+        && let Some(frames) = calls_of(&trace[function].name)
+    {
+        return Ok((frames, FrameSource::Guess));
+    }
+    Err(Problem::Unusable("it holds no calls, and no two `present` events".to_owned()))
 }
 
 fn no_such_call(trace: &Trace, wanted: &str) -> Problem {
@@ -211,7 +226,7 @@ fn no_such_call(trace: &Trace, wanted: &str) -> Problem {
         is_called[call.function.0 as usize] = true;
     }
     let called = trace.functions.iter().zip(is_called).filter(|&(_, is_called)| is_called);
-    let names = called.map(|(function, _)| lane::bare(&function.name));
+    let names = called.map(|(function, _)| track::without_location(&function.name));
     let nearest: Vec<String> = nearest_names(wanted, names, 3)
         .into_iter()
         .map(|name| format!("`{}`", terminal(&truncate(name, 200))))
@@ -225,7 +240,11 @@ fn no_such_call(trace: &Trace, wanted: &str) -> Problem {
 }
 
 /// The `count` items with the lowest keys, in order.
-fn first_by<T, Key: Ord>(mut items: Vec<T>, count: usize, key: impl Fn(&T) -> Key) -> Vec<T> {
+fn smallest_by_key<T, Key: Ord>(
+    mut items: Vec<T>,
+    count: usize,
+    key: impl Fn(&T) -> Key,
+) -> Vec<T> {
     if count < items.len() {
         items.select_nth_unstable_by_key(count, &key);
         items.truncate(count);

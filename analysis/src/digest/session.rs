@@ -8,7 +8,7 @@ use crate::profile::IndexMap;
 
 #[derive(Debug, Serialize)]
 pub struct Session {
-    /// That of the first interval.
+    /// The build and the machine, as the first interval states them.
     pub identity: Identity,
     pub intervals: Vec<Interval>,
     pub identity_changes: Vec<IdentityChange>,
@@ -16,7 +16,7 @@ pub struct Session {
 
 #[derive(Debug, Serialize)]
 pub struct Interval {
-    /// From 1.
+    /// Counted from 1.
     pub interval: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interval_start_s: Option<f64>,
@@ -52,11 +52,12 @@ pub struct IdentityChange {
 }
 
 impl Session {
-    /// `None` if no line is an interval's.
+    /// `None` if no line describes an interval.
     pub fn new(lines: &[Line]) -> Option<Session> {
         let lines: Vec<&Line> = lines.iter().filter(|line| line.is_interval()).collect();
         let identity = lines.first()?.identity();
-        let (mut known, mut identity_changes) = (identity.clone(), Vec::new());
+        let mut known = identity.clone();
+        let mut identity_changes = Vec::new();
         for (line, interval) in lines.iter().zip(1..) {
             // A line that leaves a field out does not say that it changed.
             let stated = line.identity();
@@ -83,7 +84,7 @@ impl Session {
     }
 }
 
-/// The first of the largest.
+/// The entry with the largest value. Of equal ones, it is the first.
 fn largest(values: &Option<IndexMap<String, Option<f64>>>) -> Option<(String, f64)> {
     let values = values.iter().flatten().filter_map(|(name, value)| Some((name, (*value)?)));
     values.min_by(|a, b| b.1.total_cmp(&a.1)).map(|(name, value)| (name.clone(), value))

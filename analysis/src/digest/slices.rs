@@ -5,10 +5,10 @@ use std::cmp::Reverse;
 use funtrace_decoder::trace::{Call, FunctionId, Nanos};
 use serde::Serialize;
 
-use super::cover::Stretch;
 use super::frames::Frame;
-use super::lane::ThreadName;
-use super::{Scene, first_by};
+use super::time_range::TimeRange;
+use super::track::ThreadName;
+use super::{FramedTrace, smallest_by_key};
 
 /// The slices of one name on one thread.
 #[derive(Debug, Serialize)]
@@ -48,19 +48,19 @@ pub struct Sum {
     latest: (usize, Nanos),
 }
 
-/// Adds up calls by function. They come a thread at a time, in order.
+/// Adds up calls by function. The calls must come one thread after another, each in order of start.
 pub struct Tally {
     sums: Vec<Sum>,
     seen: Vec<FunctionId>,
 }
 
 impl Tally {
-    pub fn new(scene: &Scene) -> Tally {
-        Tally { sums: vec![Sum::default(); scene.trace.functions.len()], seen: Vec::new() }
+    pub fn new(framed: &FramedTrace) -> Tally {
+        Tally { sums: vec![Sum::default(); framed.trace.functions.len()], seen: Vec::new() }
     }
 
     #[inline]
-    pub fn add(&mut self, lane: usize, call: &Call, time: Nanos) {
+    pub fn add(&mut self, track: usize, call: &Call, time: Nanos) {
         if time == Nanos(0) {
             return;
         }
@@ -69,86 +69,91 @@ impl Tally {
             self.seen.push(call.function);
         }
         sum.count += 1;
-        if (lane, call.start) >= sum.latest {
-            (sum.time, sum.longest) = (sum.time + time, sum.longest.max(time));
-            sum.latest = (lane, call.end);
+        if (track, call.start) >= sum.latest {
+            sum.time = sum.time + time;
+            sum.longest = sum.longest.max(time);
+            sum.latest = (track, call.end);
         }
     }
 
-    /// Gives the largest sums, and starts afresh.
+    /// Returns the `top` largest sums, and resets the tally.
     pub fn take(&mut self, top: usize) -> Vec<(FunctionId, Sum)> {
         let sums =
             self.seen.drain(..).map(|id| (id, std::mem::take(&mut self.sums[id.0 as usize])));
-        let sums = first_by(sums.enumerate().collect(), top, |&(seen, (_, sum))| {
+        let sums = smallest_by_key(sums.enumerate().collect(), top, |&(seen, (_, sum))| {
             (Reverse(sum.time), seen)
         });
         sums.into_iter().map(|(_, sum)| sum).collect()
     }
 }
 
-pub fn slowest_frames(scene: &Scene, count: usize, top: usize) -> Vec<SlowFrame> {
-    let mut tally = Tally::new(scene);
+pub fn slowest_frames(framed: &FramedTrace, count: usize, top: usize) -> Vec<SlowFrame> {
+    let mut tally = Tally::new(framed);
     let describe = |frame: &Frame| SlowFrame {
         frame: frame.number,
-        thread: scene.lanes[frame.lane].name(),
-        start_ns: frame.stretch.start.0,
+        thread: framed.tracks[frame.track].name(),
+        start_ns: frame.range.start.0,
         time_ns: frame.length().0,
         cut: frame.is_cut,
-        slices: slices_of(scene, frame, &mut tally, top),
+        slices: slices_of(framed, frame, &mut tally, top),
     };
-    scene.frames.slowest(count).into_iter().map(describe).collect()
+    framed.frames.slowest(count).into_iter().map(describe).collect()
 }
 
-fn slices_of(scene: &Scene, frame: &Frame, tally: &mut Tally, top: usize) -> Vec<Slices> {
+fn slices_of(framed: &FramedTrace, frame: &Frame, tally: &mut Tally, top: usize) -> Vec<Slices> {
     let mut found = Vec::new();
-    for (index, lane) in scene.lanes.iter().enumerate() {
+    for (index, track) in framed.tracks.iter().enumerate() {
         let add =
-            |call: &Call| tally.add(index, call, Stretch::of(call).clip(frame.stretch).length());
+            |call: &Call| tally.add(index, call, TimeRange::of(call).clip(frame.range).length());
         match frame.call {
-            None => lane.calls_during(frame.stretch).for_each(add),
-            Some(call) if index == frame.lane => lane.calls_under(call).for_each(add),
+            None => track.calls_during(frame.range).for_each(add),
+            Some(call) if index == frame.track => track.calls_under(call).for_each(add),
             Some(_) => {
                 // Of the calls that last through the frame, only the innermost says anything.
-                let stack = lane.stack_at(frame.stretch.start);
-                let lasting = stack.iter().rfind(|call| call.end >= frame.stretch.end);
+                let stack = track.stack_at(frame.range.start);
+                let lasting = stack.iter().rfind(|call| call.end >= frame.range.end);
                 let depth = lasting.map_or(0, |call| call.depth());
-                lane.calls_during(frame.stretch).filter(|call| call.depth() >= depth).for_each(add);
+                track.calls_during(frame.range).filter(|call| call.depth() >= depth).for_each(add);
             }
         }
         found.extend(tally.take(top).into_iter().map(|(function, sum)| (index, function, sum)));
     }
-    found.sort_by_key(|&(lane, _, sum)| (Reverse(sum.time), lane != frame.lane));
-    let describe = |&(lane, function, sum): &(usize, FunctionId, Sum)| Slices {
-        name: scene.name(function),
-        thread: scene.lanes[lane].name(),
+    found.sort_by_key(|&(track, _, sum)| (Reverse(sum.time), track != frame.track));
+    let describe = |&(track, function, sum): &(usize, FunctionId, Sum)| Slices {
+        name: framed.name(function),
+        thread: framed.tracks[track].name(),
         count: sum.count,
         time_ns: sum.time.0,
     };
     found.iter().take(top).map(describe).collect()
 }
 
-pub fn mean_slices(scene: &Scene, top: usize) -> Vec<MeanSlices> {
-    let (frames, mut tally) = (&scene.frames, Tally::new(scene));
+pub fn mean_slices(framed: &FramedTrace, top: usize) -> Vec<MeanSlices> {
+    let frames = &framed.frames;
+    let mut tally = Tally::new(framed);
     // The callers of a frame, and the loops of other threads, would fill the list and say nothing.
     let too_long = if frames.function.is_some() { frames.percentiles.max } else { Nanos(u64::MAX) };
     let first = &frames.all[0];
-    let function = first.call.map(|call| scene.lanes[first.lane].thread.calls[call].function);
-    let mut own_calls = vec![Vec::new(); scene.lanes.len()];
-    frames.all.iter().for_each(|frame| own_calls[frame.lane].extend(frame.call));
-    for (index, (lane, own_calls)) in scene.lanes.iter().zip(own_calls).enumerate() {
-        let (calls, mut framed) = (&lane.thread.calls, frames.cover.meter());
+    let function = first.call.map(|call| framed.tracks[first.track].thread.calls[call].function);
+    let mut own_calls = vec![Vec::new(); framed.tracks.len()];
+    for frame in &frames.all {
+        own_calls[frame.track].extend(frame.call);
+    }
+    for (index, (track, own_calls)) in framed.tracks.iter().zip(own_calls).enumerate() {
+        let calls = &track.thread.calls;
+        let mut time_in_frames = frames.covered.overlap_cursor();
         let mut own_calls = own_calls.into_iter().peekable();
         for (position, call) in calls.iter().enumerate() {
             own_calls.next_if_eq(&position);
             let holds_frame = Some(call.function) == function
                 || own_calls.peek().is_some_and(|&next| calls[next].start < call.end);
             if !holds_frame && call.duration() <= too_long {
-                tally.add(index, call, framed(Stretch::of(call)));
+                tally.add(index, call, time_in_frames(TimeRange::of(call)));
             }
         }
     }
     let describe = |(function, sum): (FunctionId, Sum)| MeanSlices {
-        name: scene.name(function),
+        name: framed.name(function),
         count: sum.count,
         per_frame_ns: frames.mean(sum.time),
         longest_ns: sum.longest.0,

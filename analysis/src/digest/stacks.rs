@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 
-use super::first_by;
+use super::smallest_by_key;
 use crate::profile::{EventId, IndexMap, Name};
 use crate::{CallTree, Cost, Profile};
 
@@ -39,10 +39,12 @@ impl Stacks {
         if profile.events().len() == 0 {
             return Stacks::default();
         }
-        let (tree, event) = (CallTree::new(profile), EventId::default());
+        let tree = CallTree::new(profile);
+        let event = EventId::default();
         let profile = tree.profile();
         let mut functions: IndexMap<Name, Costs> = IndexMap::default();
-        let (mut truncated, mut is_complete) = (Cost::ZERO, true);
+        let mut truncated = Cost::ZERO;
+        let mut is_complete = true;
         tree.visit(
             |node| tree.function(node),
             |node, function, outer_call| {
@@ -65,8 +67,11 @@ impl Stacks {
         let hottest = |measure: &dyn Fn(&Costs) -> Cost| {
             let costs =
                 functions.iter().map(|(&name, costs)| (Reverse(measure(costs)), &profile[name]));
-            let costs =
-                first_by(costs.filter(|(cost, _)| !cost.0.is_zero()).collect(), top, |&key| key);
+            let costs = smallest_by_key(
+                costs.filter(|(cost, _)| !cost.0.is_zero()).collect(),
+                top,
+                |&key| key,
+            );
             let share = |(Reverse(cost), name): (_, &str)| Share {
                 name: name.to_owned(),
                 percent: percent(cost),

@@ -109,15 +109,15 @@ impl Line {
 
 /// Whether a file that starts like this is a summary.
 pub fn recognises(head: &[u8]) -> bool {
-    const TELLING: [&str; 5] =
+    const SUMMARY_FIELDS: [&str; 5] =
         ["presents", "frame_ms", "interval_start_s", "interval_end_s", "window"];
     let line =
         head.trim_ascii_start().split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
-    // Spares every other kind of input the attempt to mend it.
+    // Checking the first byte avoids parsing and repairing a line of some other format.
     line.starts_with(b"{")
         && parse::<BTreeMap<String, IgnoredAny>>(line).is_ok_and(|fields| {
             !fields.contains_key("traceEvents")
-                && TELLING.iter().chain(&["trace"]).any(|&field| fields.contains_key(field))
+                && SUMMARY_FIELDS.iter().chain(&["trace"]).any(|&field| fields.contains_key(field))
         })
 }
 
@@ -132,21 +132,24 @@ fn parse<T: DeserializeOwned>(line: &[u8]) -> serde_json::Result<T> {
         if error.is_eof() {
             return Err(error);
         }
-        let mended = STRING_OR_NO_NUMBER.replace_all(&text, |found: &Captures| {
+        let repaired = STRING_OR_NO_NUMBER.replace_all(&text, |found: &Captures| {
             if found[0].starts_with('"') { found[0].to_owned() } else { "null".to_owned() }
         });
-        serde_json::from_str(&mended)
+        serde_json::from_str(&repaired)
     })
 }
 
 /// A last line that is cut short is skipped with a warning, as its writer may still be running.
 pub fn read(mut stream: Stream, mut warn: impl FnMut(Problem)) -> Result<Vec<Line>, Problem> {
-    let (mut lines, mut cut) = (Vec::new(), None);
+    let mut lines = Vec::new();
+    let mut cut = None;
     while let Some(text) = stream.next_line()? {
         if text.is_empty() {
             continue;
         }
-        cut.take().map_or(Ok(()), Err)?;
+        if let Some(problem) = cut {
+            return Err(problem);
+        }
         match parse(text) {
             Ok(line) => lines.push(line),
             Err(error) if error.is_eof() => cut = Some(stream.malformed_line("it is cut short")),
@@ -156,7 +159,9 @@ pub fn read(mut stream: Stream, mut warn: impl FnMut(Problem)) -> Result<Vec<Lin
             }
         }
     }
-    cut.into_iter().for_each(&mut warn);
+    if let Some(problem) = cut {
+        warn(problem);
+    }
     Ok(lines)
 }
 

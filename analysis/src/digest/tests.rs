@@ -1,6 +1,6 @@
 //! The words for made-up traces, in which every time and thread state is exact.
 
-use funtrace_decoder::schedule::{Action, Event, Reason, Task, Watch};
+use funtrace_decoder::thread_states::{Action, Reason, Task, TaskEvent, Watch};
 use funtrace_decoder::trace::{Call, Culling, Function, Notes, Thread, nest};
 use proptest::prelude::*;
 
@@ -50,7 +50,12 @@ impl Program {
     }
 
     fn happen(&mut self, tid: u64, action: Action) {
-        self.trace.schedule.events.push(Event { time: self.now, cpu: 0, task: task(tid), action });
+        self.trace.schedule.events.push(TaskEvent {
+            time: self.now,
+            cpu: 0,
+            task: task(tid),
+            action,
+        });
     }
 
     /// Leaves the CPU to thread 2, which spends the time in `compact`.

@@ -2,17 +2,17 @@
 
 use std::cmp::Reverse;
 
-use funtrace_decoder::schedule::{Reason, Waker};
+use funtrace_decoder::thread_states::{Reason, Waker};
 use funtrace_decoder::trace::Nanos;
 use serde::Serialize;
 
-use super::cover::{Cover, Stretch};
-use super::lane::{Lane, ThreadName, Wait, Why};
 use super::slices::Tally;
-use super::{Scene, first_by};
+use super::time_range::{TimeRange, TimeSet};
+use super::track::{ThreadName, Track, Wait, WaitKind};
+use super::{FramedTrace, smallest_by_key};
 use crate::load::Marks;
 
-/// The time within frames, divided by their number.
+/// How one thread spends the mean frame.
 #[derive(Debug, Serialize)]
 pub struct ThreadTimes {
     pub thread: ThreadName,
@@ -24,7 +24,7 @@ pub struct ThreadTimes {
     pub outermost: Vec<Outermost>,
 }
 
-/// The slices that were too short to record.
+/// The time in slices that were too short to record, which the trace sums up in counters.
 #[derive(Debug, Serialize)]
 pub struct Counters {
     pub counters_ns: u64,
@@ -68,44 +68,45 @@ pub enum Activity {
     Unknown,
 }
 
-impl From<&Why> for Activity {
-    fn from(why: &Why) -> Activity {
-        match why {
-            Why::Named(_) => Activity::Waiting,
-            Why::Asleep { reason: Reason::Uninterruptible, .. } => Activity::Uninterruptible,
-            Why::Asleep { reason: Reason::Stopped, .. } => Activity::Stopped,
-            Why::Asleep { .. } => Activity::Asleep,
-            Why::Cpu { .. } => Activity::WaitingForCpu,
+impl From<&WaitKind> for Activity {
+    fn from(kind: &WaitKind) -> Activity {
+        match kind {
+            WaitKind::Named(_) => Activity::Waiting,
+            WaitKind::Asleep { reason: Reason::Uninterruptible, .. } => Activity::Uninterruptible,
+            WaitKind::Asleep { reason: Reason::Stopped, .. } => Activity::Stopped,
+            WaitKind::Asleep { .. } => Activity::Asleep,
+            WaitKind::Cpu { .. } => Activity::WaitingForCpu,
         }
     }
 }
 
 /// The busiest first. Threads that have nothing in any frame are left out.
-pub fn thread_times(scene: &Scene, marks: &Marks) -> Vec<ThreadTimes> {
-    let (frames, mut tally) = (&scene.frames, Tally::new(scene));
+pub fn thread_times(framed: &FramedTrace, marks: &Marks) -> Vec<ThreadTimes> {
+    let frames = &framed.frames;
+    let mut tally = Tally::new(framed);
     let mut threads = Vec::new();
-    for (lane, counted) in scene.lanes.iter().zip(counter_sums(scene, marks)) {
-        let mut framed = frames.cover.meter();
-        let mut accounted: Vec<Stretch> = Vec::new();
-        for call in lane.thread.calls.iter().filter(|call| call.depth() == 0) {
-            tally.add(0, call, framed(Stretch::of(call)));
-            accounted.push(Stretch::of(call));
+    for (track, counted) in framed.tracks.iter().zip(counter_sums(framed, marks)) {
+        let mut time_in_frames = frames.covered.overlap_cursor();
+        let mut accounted: Vec<TimeRange> = Vec::new();
+        for call in track.thread.calls.iter().filter(|call| call.depth() == 0) {
+            tally.add(0, call, time_in_frames(TimeRange::of(call)));
+            accounted.push(TimeRange::of(call));
         }
-        let waits = lane.waits.iter().map(|wait| wait.stretch);
+        let waits = track.waits.iter().map(|wait| wait.range);
         accounted.extend(waits.clone());
-        accounted.sort_by_key(|stretch| stretch.start);
-        let waiting = overlap(waits, &frames.cover);
-        let accounted = overlap(Cover::from_iter(accounted).stretches(), &frames.cover);
+        accounted.sort_by_key(|range| range.start);
+        let waiting = total_overlap(waits, &frames.covered);
+        let accounted = total_overlap(TimeSet::from_iter(accounted).ranges(), &frames.covered);
         let outermost = tally.take(2).into_iter().map(|(function, sum)| Outermost {
-            name: scene.name(function),
+            name: framed.name(function),
             per_frame_ns: frames.mean(sum.time),
         });
         if accounted + counted > Nanos(0) {
             threads.push(ThreadTimes {
-                thread: lane.name(),
+                thread: track.name(),
                 busy_ns: frames.mean(accounted - waiting),
                 waiting_ns: frames.mean(waiting),
-                untraced_ns: frames.mean(frames.cover.length() - accounted),
+                untraced_ns: frames.mean(frames.covered.length() - accounted),
                 counters: (!marks.counters.is_empty()).then(|| Counters {
                     counters_ns: frames.mean(counted),
                     counters_total_ns: counted.0,
@@ -118,50 +119,53 @@ pub fn thread_times(scene: &Scene, marks: &Marks) -> Vec<ThreadTimes> {
     threads
 }
 
-fn overlap(stretches: impl Iterator<Item = Stretch>, cover: &Cover) -> Nanos {
-    stretches.map(cover.meter()).fold(Nanos(0), |sum, time| sum + time)
+fn total_overlap(ranges: impl Iterator<Item = TimeRange>, covered: &TimeSet) -> Nanos {
+    ranges.map(covered.overlap_cursor()).fold(Nanos(0), |sum, time| sum + time)
 }
 
-fn counter_sums(scene: &Scene, marks: &Marks) -> Vec<Nanos> {
-    let mut millis = vec![0.0; scene.lanes.len()];
-    marks.counters.iter().for_each(|counter| millis[counter.thread as usize] += counter.value);
+fn counter_sums(framed: &FramedTrace, marks: &Marks) -> Vec<Nanos> {
+    let mut millis = vec![0.0; framed.tracks.len()];
+    for counter in &marks.counters {
+        millis[counter.thread as usize] += counter.value;
+    }
     millis.into_iter().map(|millis| Nanos((millis * 1e6).round() as u64)).collect()
 }
 
-pub fn longest_waits(scene: &Scene, top: usize) -> Vec<LongWait> {
-    let frames = &scene.frames;
+pub fn longest_waits(framed: &FramedTrace, top: usize) -> Vec<LongWait> {
+    let frames = &framed.frames;
     let mut waits: Vec<(usize, &Wait)> = Vec::new();
-    for (index, lane) in scene.lanes.iter().enumerate() {
+    for (index, track) in framed.tracks.iter().enumerate() {
         // Between two calls a server is idle, which delays nobody.
-        let mut framed = frames.cover.meter();
-        let matters = |wait: &&Wait| frames.function.is_none() || framed(wait.stretch) > Nanos(0);
-        waits.extend(lane.waits.iter().filter(matters).map(|wait| (index, wait)));
+        let mut time_in_frames = frames.covered.overlap_cursor();
+        let matters =
+            |wait: &&Wait| frames.function.is_none() || time_in_frames(wait.range) > Nanos(0);
+        waits.extend(track.waits.iter().filter(matters).map(|wait| (index, wait)));
     }
-    let longest = first_by(waits, top, |(lane, wait)| {
-        (Reverse(wait.stretch.length()), wait.stretch.start, *lane)
+    let longest = smallest_by_key(waits, top, |(track, wait)| {
+        (Reverse(wait.range.length()), wait.range.start, *track)
     });
-    longest.into_iter().map(|(lane, wait)| describe(scene, lane, wait)).collect()
+    longest.into_iter().map(|(track, wait)| describe(framed, track, wait)).collect()
 }
 
-fn describe(scene: &Scene, index: usize, wait: &Wait) -> LongWait {
-    let lane: &Lane = &scene.lanes[index];
-    let function = match wait.why {
-        Why::Named(function) => Some(function),
-        _ => lane.stack_at(wait.stretch.middle()).last().map(|call| call.function),
+fn describe(framed: &FramedTrace, index: usize, wait: &Wait) -> LongWait {
+    let track: &Track = &framed.tracks[index];
+    let function = match wait.kind {
+        WaitKind::Named(function) => Some(function),
+        _ => track.stack_at(wait.range.middle()).last().map(|call| call.function),
     };
     LongWait {
-        name: function.map(|function| scene.name(function)),
-        thread: lane.name(),
-        start_ns: wait.stretch.start.0,
-        time_ns: wait.stretch.length().0,
-        frame: scene.frames.number_at(wait.stretch, index),
-        state: (&wait.why).into(),
-        woken_by: match &wait.why {
-            Why::Asleep { waker: Some(Waker::Thread(task)), .. } => Some(task.into()),
+        name: function.map(|function| framed.name(function)),
+        thread: track.name(),
+        start_ns: wait.range.start.0,
+        time_ns: wait.range.length().0,
+        frame: framed.frames.number_at(wait.range, index),
+        state: (&wait.kind).into(),
+        woken_by: match &wait.kind {
+            WaitKind::Asleep { waker: Some(Waker::Thread(task)), .. } => Some(task.into()),
             _ => None,
         },
-        preempted_by: match &wait.why {
-            Why::Cpu { preempted_by } => preempted_by.as_ref().map(Into::into),
+        preempted_by: match &wait.kind {
+            WaitKind::Cpu { preempted_by } => preempted_by.as_ref().map(Into::into),
             _ => None,
         },
     }

@@ -3,13 +3,17 @@
 use crate::Profile;
 use crate::profile::Frame;
 
-/// The frame without what is a library's. Library code that was inlined into the user's function
-/// stays in that function, on no line: which line called it is not known.
+/// The part of a frame that is the user's code, or `None` for a library's function. Library code
+/// that was inlined into the user's function stays in that function, but on no line, because the
+/// line that called it is not known.
 pub fn own_part(profile: &Profile, frame: Frame) -> Option<Frame> {
-    is_own(profile, &frame).then(|| match is_library_source(&profile[frame.file]) {
-        true => Frame { file: frame.function_file, line: 0, ..frame },
-        false => frame,
-    })
+    if !is_own(profile, &frame) {
+        None
+    } else if is_library_source(&profile[frame.file]) {
+        Some(Frame { file: frame.function_file, line: 0, ..frame })
+    } else {
+        Some(frame)
+    }
 }
 
 /// Judges by the module, the source file and the name, as far as the input has them.
@@ -30,21 +34,24 @@ fn is_own(profile: &Profile, frame: &Frame) -> bool {
         "[",
         "0x",
     ];
-    let (function, module, file) =
-        (&profile[frame.function], &profile[frame.module], &profile[frame.function_file]);
+    let function = &profile[frame.function];
+    let module = &profile[frame.module];
+    let file = &profile[frame.function_file];
     // A template's name may start with its return type.
     let name = function
         .split(['<', '('])
         .next()
         .and_then(|head| head.rsplit(' ').next())
         .unwrap_or_default();
-    let is_library = starts(module, SYSTEM_MODULES)
-        || starts(module.rsplit('/').next().unwrap_or_default(), SYSTEM_LIBRARIES)
+    let is_library = starts_with_any(module, SYSTEM_MODULES)
+        || starts_with_any(module.rsplit('/').next().unwrap_or_default(), SYSTEM_LIBRARIES)
         || is_library_source(file)
-        || (file.is_empty() && (starts(name, LIBRARY_NAMES) || starts(module, SYSTEM_PROGRAMS)));
-    let is_glue = ["_start", "(below main)"].contains(&function) || function.ends_with("@plt");
+        || (file.is_empty()
+            && (starts_with_any(name, LIBRARY_NAMES) || starts_with_any(module, SYSTEM_PROGRAMS)));
+    let is_startup_or_stub =
+        ["_start", "(below main)"].contains(&function) || function.ends_with("@plt");
     // Collapsed stacks mark the kernel's functions with a suffix.
-    !(is_library || is_glue || function.ends_with("_[k]"))
+    !(is_library || is_startup_or_stub || function.ends_with("_[k]"))
 }
 
 fn is_library_source(file: &str) -> bool {
@@ -52,9 +59,9 @@ fn is_library_source(file: &str) -> bool {
         &["/usr/include/", "/usr/local/include/", "/usr/lib", "/rustc/"];
     const PACKAGES: &[&str] =
         &["/include/c++/", "/.cargo/registry/", "/site-packages/", "/_deps/", "/sysdeps/"];
-    starts(file, SYSTEM_SOURCES) || PACKAGES.iter().any(|part| file.contains(part))
+    starts_with_any(file, SYSTEM_SOURCES) || PACKAGES.iter().any(|part| file.contains(part))
 }
 
-fn starts(text: &str, prefixes: &[&str]) -> bool {
+fn starts_with_any(text: &str, prefixes: &[&str]) -> bool {
     prefixes.iter().any(|prefix| text.starts_with(prefix))
 }

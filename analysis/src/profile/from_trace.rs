@@ -29,10 +29,12 @@ impl Profile {
             trace.functions.iter().map(|function| profile.add_function(function)).collect();
         if trace.counts.is_empty() {
             profile.add_event(Event::TIME);
-            trace.threads.iter().for_each(|thread| profile.add_timeline(thread, &frames));
+            for thread in &trace.threads {
+                profile.add_timeline(thread, &frames);
+            }
         } else {
-            let (event, thread) =
-                (profile.add_event(Event::CALLS), profile.add_thread(Thread::default()));
+            let event = profile.add_event(Event::CALLS);
+            let thread = profile.add_thread(Thread::default());
             for &(function, count) in &trace.counts {
                 let node = profile.add_node(thread, None, frames[function.0 as usize]);
                 profile.add_cost(node, event, count.into());
@@ -64,12 +66,13 @@ impl Profile {
     pub(crate) fn add_function(&mut self, function: &Function) -> FrameId {
         let (file, line) =
             function.source.as_ref().map_or(("", 0), |source| (&source.file, source.line));
-        let (name, file) = (self.names.intern(&function.name), self.names.intern(file));
+        let name = self.names.intern(&function.name);
+        let file = self.names.intern(file);
         let module = self.names.intern(function.module.as_deref().unwrap_or_default());
         self.add_frame(Frame { function: name, module, function_file: file, file, line })
     }
 
-    /// Gives a function that was culled throughout a node, so that reports list it.
+    /// Marks a function as culled. If it has no calls, it gets an empty node so that reports list it.
     fn add_culled(&mut self, frame: FrameId) {
         let is_new = self.culled.insert(self[frame].function);
         if is_new && !self.latencies.keys().any(|&(_, called)| called == frame) {
@@ -83,7 +86,7 @@ impl Profile {
         if timeline.calls.is_empty() {
             return;
         }
-        let tid = Some(timeline.tid).filter(|&tid| tid < FIRST_MADE_UP_ID);
+        let tid = (timeline.tid < FIRST_MADE_UP_ID).then_some(timeline.tid);
         let thread: ThreadId = self.add_thread(Thread { name: timeline.name.clone(), tid });
         // This loop runs for every call, so it makes one lookup and leaves the rest until after.
         let mut tallies: Vec<Tally> = Vec::new();
@@ -114,9 +117,10 @@ impl Profile {
             if !call.notes().contains(Notes::RESUMED) {
                 tally.calls += 1;
                 let latencies = &mut latencies[tally.latencies as usize];
-                match Profile::is_timed(call) {
-                    true => latencies.durations.push(call.duration()),
-                    false => latencies.untimed += 1,
+                if Profile::is_timed(call) {
+                    latencies.durations.push(call.duration());
+                } else {
+                    latencies.untimed += 1;
                 }
             }
         }
@@ -137,7 +141,7 @@ impl Profile {
 /// The calls of one node on one timeline.
 struct Tally {
     node: NodeId,
-    /// Where the timeline's latencies of the node's function are.
+    /// The index of the node's function among the timeline's latencies.
     latencies: u32,
     time: Nanos,
     calls: u64,

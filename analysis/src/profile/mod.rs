@@ -17,6 +17,8 @@ pub use names::{Name, Names, split_location};
 pub(crate) type IndexSet<T> = indexmap::IndexSet<T, FxBuildHasher>;
 pub(crate) type IndexMap<K, V> = indexmap::IndexMap<K, V, FxBuildHasher>;
 
+/// Defines an id type for each of the tables of a `Profile`, which the id indexes, and a method that
+/// iterates over the ids.
 macro_rules! ids {
     ($($(#[$doc:meta])* $id:ident => $table:ident: $item:ty;)*) => {$(
         $(#[$doc])*
@@ -250,9 +252,13 @@ impl Profile {
             ));
         }
         for (&event, costs) in events.iter().zip(other.self_costs) {
-            nodes.iter().zip(costs).for_each(|(&node, cost)| self.add_cost(node, event, cost));
+            for (&node, cost) in nodes.iter().zip(costs) {
+                self.add_cost(node, event, cost);
+            }
         }
-        nodes.iter().zip(other.calls).for_each(|(&node, calls)| self.add_calls(node, calls));
+        for (&node, calls) in nodes.iter().zip(other.calls) {
+            self.add_calls(node, calls);
+        }
         for ((thread, frame), more) in other.latencies {
             let key = (threads[thread.index()], frames[frame.index()]);
             self.latencies.entry(key).or_default().merge(more);
@@ -266,19 +272,20 @@ impl Profile {
         self.warnings.extend(other.warnings);
     }
 
-    /// Rebuilds the trees with `frames`, which has what each frame becomes. Threads that are not kept
-    /// vanish. A frame that becomes none gives its cost to its nearest kept caller, or to `orphans` if
-    /// it has none.
+    /// Rebuilds the trees without the unwanted threads, and with each frame replaced by its entry in
+    /// `frames`. If that is `None`, the frame's cost goes to its nearest caller that is kept, or else
+    /// to a function named `orphans`.
     pub(crate) fn retain(
         &mut self,
         keep_thread: impl Fn(ThreadId) -> bool,
         frames: &[Option<Frame>],
         orphans: &str,
     ) {
-        let (nodes, calls) = (take(&mut self.nodes), take(&mut self.calls));
+        let nodes = take(&mut self.nodes);
+        let calls = take(&mut self.calls);
         let costs: Vec<Vec<Cost>> = self.self_costs.iter_mut().map(take).collect();
         let frames: Vec<_> =
-            frames.iter().map(|frame| frame.map(|it| self.add_frame(it))).collect();
+            frames.iter().map(|frame| frame.map(|frame| self.add_frame(frame))).collect();
         let kept = |thread, frame: FrameId| frames[frame.index()].filter(|_| keep_thread(thread));
         for ((thread, frame), latencies) in take(&mut self.latencies) {
             if let Some(frame) = kept(thread, frame) {
@@ -292,19 +299,22 @@ impl Profile {
         }
         let function = self.names.intern(orphans);
         let orphans = self.add_frame(Frame { function, ..Frame::default() });
-        let mut heirs: Vec<Option<NodeId>> = vec![None; nodes.len()];
+        // For each old node, the new node that takes its cost.
+        let mut new_nodes: Vec<Option<NodeId>> = vec![None; nodes.len()];
         for (index, node) in nodes.iter().enumerate().filter(|(_, node)| keep_thread(node.thread)) {
-            heirs[index] = node.parent.and_then(|parent| heirs[parent.index()]);
+            new_nodes[index] = node.parent.and_then(|parent| new_nodes[parent.index()]);
             if let Some(frame) = frames[node.frame.index()] {
-                let kept = self.add_node(node.thread, heirs[index], frame);
-                calls.get(index).into_iter().for_each(|&calls| self.add_calls(kept, calls));
-                heirs[index] = Some(kept);
+                let kept = self.add_node(node.thread, new_nodes[index], frame);
+                if let Some(&calls) = calls.get(index) {
+                    self.add_calls(kept, calls);
+                }
+                new_nodes[index] = Some(kept);
             }
             for (event, costs) in self.events().zip(&costs) {
                 if let Some(&cost) = costs.get(index).filter(|cost| !cost.is_zero()) {
-                    let heir =
-                        heirs[index].unwrap_or_else(|| self.add_node(node.thread, None, orphans));
-                    self.add_cost(heir, event, cost);
+                    let new_node = new_nodes[index]
+                        .unwrap_or_else(|| self.add_node(node.thread, None, orphans));
+                    self.add_cost(new_node, event, cost);
                 }
             }
         }

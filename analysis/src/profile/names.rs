@@ -1,6 +1,5 @@
 //! Interned text.
 
-use std::borrow::Cow;
 use std::ops::Index;
 
 use super::IndexSet;
@@ -28,9 +27,11 @@ impl Names {
     }
 
     pub fn intern_bytes(&mut self, bytes: &[u8]) -> Name {
-        self.intern(
-            &str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed),
-        )
+        // Checking for valid text first is faster than the lossy conversion.
+        match str::from_utf8(bytes) {
+            Ok(text) => self.intern(text),
+            Err(_) => self.intern(&String::from_utf8_lossy(bytes)),
+        }
     }
 
     pub fn find(&self, text: &str) -> Option<Name> {

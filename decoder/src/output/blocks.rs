@@ -35,10 +35,10 @@ pub fn write(
     let format_calls = &format_calls;
     thread::scope(|scope| {
         let start_worker = |first: usize| {
-            let (give_empty, empty) = mpsc::channel::<Vec<u8>>();
-            let (give_full, full) = mpsc::channel();
+            let (empty_sender, empty_buffers) = mpsc::channel::<Vec<u8>>();
+            let (full_sender, full_buffers) = mpsc::channel();
             scope.spawn(move || {
-                let buffers = vec![Vec::new(); BUFFERS_PER_WORKER].into_iter().chain(empty);
+                let buffers = vec![Vec::new(); BUFFERS_PER_WORKER].into_iter().chain(empty_buffers);
                 for (block, mut text) in blocks.iter().skip(first).step_by(workers).zip(buffers) {
                     text.clear();
                     match block {
@@ -47,17 +47,17 @@ pub fn write(
                             format_calls(*thread, calls.clone(), &mut text)
                         }
                     }
-                    let _ = give_full.send(text);
+                    let _ = full_sender.send(text);
                 }
             });
-            (give_empty, full)
+            (empty_sender, full_buffers)
         };
         // An early return drops the channels, which ends the workers.
         let channels: Vec<_> = (0..workers).map(start_worker).collect();
-        for (give_empty, full) in channels.iter().cycle().take(blocks.len()) {
-            let text = full.recv().map_err(io::Error::other)?;
+        for (empty_sender, full_buffers) in channels.iter().cycle().take(blocks.len()) {
+            let text = full_buffers.recv().map_err(io::Error::other)?;
             out.write_all(&text)?;
-            let _ = give_empty.send(text);
+            let _ = empty_sender.send(text);
         }
         Ok(())
     })

@@ -22,7 +22,8 @@ struct Stack {
 const ROOT: usize = 0;
 
 pub fn write(trace: &Trace, naming: Naming, out: &mut dyn Write) -> io::Result<()> {
-    let frames = trace.functions.iter().map(|f| printable(&naming.name(f)).replace(';', ":"));
+    let frames =
+        trace.functions.iter().map(|function| printable(&naming.name(function)).replace(';', ":"));
     let frames: Vec<String> = frames.collect();
     let mut names: Vec<&String> = frames.iter().collect();
     names.sort_unstable();
@@ -65,6 +66,8 @@ fn fold(trace: &Trace, name_of_function: &[usize]) -> Vec<Stack> {
     }
     let mut links: Vec<_> = by_parent_and_name.into_iter().collect();
     links.sort_unstable();
-    links.into_iter().for_each(|((parent, _), child)| stacks[parent].children.push(child));
+    for ((parent, _), child) in links {
+        stacks[parent].children.push(child);
+    }
     stacks
 }

@@ -15,7 +15,8 @@ use crate::trace::{Thread, Trace};
 const VIZTRACER_VERSION: &str = "1.1.1";
 
 pub fn write(trace: &Trace, naming: Naming, out: &mut dyn Write) -> io::Result<()> {
-    let labels: Vec<String> = trace.functions.iter().map(|f| quote(&naming.label(f))).collect();
+    let labels: Vec<String> =
+        trace.functions.iter().map(|function| quote(&naming.label(function))).collect();
 
     // Every thread has a name event, so each call can begin with a comma.
     let marks = marks(trace, naming);
@@ -60,7 +61,8 @@ pub fn file_info(trace: &Trace, naming: Naming) -> String {
         .collect();
     functions.sort_unstable();
     functions.dedup();
-    let (files, functions) = (files.collect::<Vec<_>>().join(","), functions.join(","));
+    let files = files.collect::<Vec<_>>().join(",");
+    let functions = functions.join(",");
     format!("{{\"files\":{{{files}}},\n\"functions\":{{{functions}}}}}")
 }
 
@@ -69,14 +71,22 @@ fn name_events(trace: &Trace) -> impl Iterator<Item = String> {
         let name = quote(name);
         format!(r#"{{"ph":"M","pid":{pid},"tid":{tid},"name":"{kind}","args":{{"name":{name}}}}}"#)
     };
-    let processes =
-        trace.processes.iter().map(move |p| event("process_name", p.pid, p.pid, &p.name));
-    processes.chain(trace.threads.iter().map(move |t| event("thread_name", t.pid, t.tid, &t.name)))
+    let processes = trace
+        .processes
+        .iter()
+        .map(move |process| event("process_name", process.pid, process.pid, &process.name));
+    processes.chain(
+        trace
+            .threads
+            .iter()
+            .map(move |thread| event("thread_name", thread.pid, thread.tid, &thread.name)),
+    )
 }
 
 /// A mark with a duration goes on a track of its own, where it cannot upset the nesting of calls.
 fn mark_events((id, mark): (usize, &Mark)) -> String {
-    let (pid, name) = (mark.pid.unwrap_or(0), quote(&mark.name));
+    let pid = mark.pid.unwrap_or(0);
+    let name = quote(&mark.name);
     let event = |phase: &str, time, rest: &str| {
         let common = format!(r#""cat":"{CATEGORY}","pid":{pid},"tid":{pid},"name":{name}"#);
         format!(r#"{{"ph":"{phase}",{common},"ts":{},{rest}}}"#, micros(time))
@@ -111,7 +121,7 @@ fn push_calls(thread: &Thread, calls: Range<usize>, labels: &[String], text: &mu
     }
 }
 
-/// A JSON string. Perfetto wants other alphabets unescaped, and rejects a raw DEL.
+/// A JSON string. Perfetto needs non-ASCII characters unescaped, and rejects a raw DEL.
 fn quote(text: &str) -> String {
     serde_json::Value::from(text).to_string().replace('\x7f', "\\u007f")
 }

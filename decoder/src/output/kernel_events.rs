@@ -8,16 +8,16 @@ use std::fmt::Write;
 
 use rustc_hash::FxHashMap;
 
-use crate::schedule::{Action, Event, Reason, Schedule, State, Task};
+use crate::thread_states::{Action, Reason, Schedule, State, Task, TaskEvent};
 use crate::trace::{Nanos, Trace};
 
 /// Perfetto crashes on a CPU with a higher number.
 const MAX_CPU: u32 = 4095;
-/// Not recorded, but Perfetto requires one. This is that of an ordinary thread.
+/// Perfetto requires a priority, and we record none. This is an ordinary thread's.
 pub const PRIORITY: u64 = 120;
 
-/// A stretch of time for which a thread had a CPU.
-struct Turn {
+/// A range of time for which a thread had a CPU.
+struct TimeSlice {
     tid: u64,
     start: Nanos,
     end: Nanos,
@@ -29,10 +29,10 @@ pub struct KernelEvent {
     pub time: Nanos,
     pub cpu: u32,
     pub tid: u64,
-    pub what: What,
+    pub action: KernelAction,
 }
 
-pub enum What {
+pub enum KernelAction {
     Switch { reason: Option<Reason>, next: u64 },
     Wake { woken: u64, by_interrupt: bool },
     Spawn { child: u64, is_thread: bool },
@@ -43,7 +43,7 @@ pub struct KernelEvents<'a> {
     /// Ordered by time.
     pub events: Vec<KernelEvent>,
     schedule: &'a Schedule,
-    /// Perfetto keeps one name for a thread, so each has its last throughout.
+    /// Perfetto keeps one name for a thread, so each has its last name throughout.
     names: FxHashMap<u64, &'a str>,
 }
 
@@ -51,24 +51,24 @@ impl KernelEvents<'_> {
     pub fn new(trace: &Trace) -> KernelEvents<'_> {
         let schedule = &trace.schedule;
         let mut events = Vec::new();
-        for (cpu, turns) in turns(schedule) {
-            add_switches(cpu, turns, &mut events);
+        for (cpu, time_slices) in time_slices(schedule) {
+            add_switches(cpu, time_slices, &mut events);
         }
         for event in &schedule.events {
-            let (tid, what) = match &event.action {
+            let (tid, action) = match &event.action {
                 Action::Switch { .. } => continue,
                 &Action::Wake { ref woken, by_interrupt } => {
                     let waker = if by_interrupt { 0 } else { event.task.tid };
-                    (waker, What::Wake { woken: woken.tid, by_interrupt })
+                    (waker, KernelAction::Wake { woken: woken.tid, by_interrupt })
                 }
                 &Action::Spawn { ref child, is_thread } => {
-                    (event.task.tid, What::Spawn { child: child.tid, is_thread })
+                    (event.task.tid, KernelAction::Spawn { child: child.tid, is_thread })
                 }
                 Action::Rename { renamed } => {
-                    (event.task.tid, What::Rename { renamed: renamed.tid })
+                    (event.task.tid, KernelAction::Rename { renamed: renamed.tid })
                 }
             };
-            events.push(KernelEvent { time: event.time, cpu: event.cpu, tid, what });
+            events.push(KernelEvent { time: event.time, cpu: event.cpu, tid, action });
         }
         events.retain(|event| event.cpu <= MAX_CPU);
         events.sort_by_key(|event| event.time);
@@ -96,15 +96,16 @@ impl KernelEvents<'_> {
         let mut write_line = |event: &KernelEvent, name: &str| {
             let KernelEvent { time: Nanos(time), cpu, tid, .. } = *event;
             let pid = self.schedule.threads.get(&tid).map_or("-----".to_owned(), u64::to_string);
-            let flags = match event.what {
-                What::Wake { by_interrupt: true, .. } => "d.h.",
+            let flags = match event.action {
+                KernelAction::Wake { by_interrupt: true, .. } => "d.h.",
                 _ => "....",
             };
             // The last digit keeps Perfetto's rounding from taking a nanosecond off.
-            let (seconds, nanos) = (time / 1_000_000_000, time % 1_000_000_000);
+            let seconds = time / 1_000_000_000;
+            let nanos = time % 1_000_000_000;
             write!(text, "{name}-{tid} ({pid}) [{cpu:03}] {flags} {seconds}.{nanos:09}5: ")?;
-            match event.what {
-                What::Switch { reason, next } => writeln!(
+            match event.action {
+                KernelAction::Switch { reason, next } => writeln!(
                     text,
                     "sched_switch: prev_comm={} prev_pid={tid} prev_prio={PRIORITY} prev_state={} \
                      ==> next_comm={} next_pid={next} next_prio={PRIORITY}",
@@ -112,18 +113,18 @@ impl KernelEvents<'_> {
                     state(reason).0,
                     word(next),
                 ),
-                What::Wake { woken, .. } => writeln!(
+                KernelAction::Wake { woken, .. } => writeln!(
                     text,
                     "sched_waking: comm={} pid={woken} prio={PRIORITY} target_cpu={cpu:03}",
                     word(woken),
                 ),
-                What::Spawn { child, is_thread } => writeln!(
+                KernelAction::Spawn { child, is_thread } => writeln!(
                     text,
                     "task_newtask: pid={child} comm={} clone_flags={} oom_score_adj=0",
                     word(child),
                     if is_thread { "10000" } else { "0" },
                 ),
-                What::Rename { renamed } => writeln!(
+                KernelAction::Rename { renamed } => writeln!(
                     text,
                     "task_rename: pid={renamed} oldcomm={0} newcomm={0} oom_score_adj=0",
                     word(renamed),
@@ -140,7 +141,7 @@ impl KernelEvents<'_> {
             let name =
                 if name.starts_with('#') || name.trim().is_empty() { word(tid) } else { &name };
             let _ = write_line(
-                &KernelEvent { time, cpu, tid, what: What::Rename { renamed: tid } },
+                &KernelEvent { time, cpu, tid, action: KernelAction::Rename { renamed: tid } },
                 name,
             );
         }
@@ -160,13 +161,14 @@ pub fn state(reason: Option<Reason>) -> (char, u64) {
     }
 }
 
-/// The turns on each CPU: those of our threads, and of others that preempted one of ours and were
+/// The time slices on each CPU: those of our threads, and of others that preempted one of ours and were
 /// still there when it came back.
-fn turns(schedule: &Schedule) -> BTreeMap<u32, Vec<Turn>> {
-    let mut turns: BTreeMap<u32, Vec<Turn>> = BTreeMap::new();
+fn time_slices(schedule: &Schedule) -> BTreeMap<u32, Vec<TimeSlice>> {
+    let mut time_slices: BTreeMap<u32, Vec<TimeSlice>> = BTreeMap::new();
     let losses: Vec<_> = schedule.losses().collect();
-    let (mut reasons, mut arrivals) = (FxHashMap::default(), FxHashMap::default());
-    for &Event { time, cpu, task: Task { tid, .. }, ref action } in &schedule.events {
+    let mut reasons = FxHashMap::default();
+    let mut arrivals = FxHashMap::default();
+    for &TaskEvent { time, cpu, task: Task { tid, .. }, ref action } in &schedule.events {
         let Action::Switch { reason, next } = action else { continue };
         reasons.insert((tid, time), *reason);
         let preempted = (*reason == Reason::Preempted).then_some(tid);
@@ -176,14 +178,19 @@ fn turns(schedule: &Schedule) -> BTreeMap<u32, Vec<Turn>> {
             && !schedule.threads.contains_key(&tid)
             && !losses.iter().any(|loss| start < loss.to && loss.from < time)
         {
-            turns.entry(cpu).or_default().push(Turn { tid, start, end: time, reason: None });
+            time_slices.entry(cpu).or_default().push(TimeSlice {
+                tid,
+                start,
+                end: time,
+                reason: None,
+            });
         }
     }
     for (tid, spans) in schedule.states() {
         for span in spans {
             if let State::Running { cpu } = span.state {
                 let reason = reasons.get(&(tid, span.end)).copied();
-                turns.entry(cpu).or_default().push(Turn {
+                time_slices.entry(cpu).or_default().push(TimeSlice {
                     tid,
                     start: span.start,
                     end: span.end,
@@ -192,22 +199,22 @@ fn turns(schedule: &Schedule) -> BTreeMap<u32, Vec<Turn>> {
             }
         }
     }
-    turns
+    time_slices
 }
 
-fn add_switches(cpu: u32, mut turns: Vec<Turn>, events: &mut Vec<KernelEvent>) {
-    turns.sort_by_key(|turn| (turn.start, turn.end));
+fn add_switches(cpu: u32, mut time_slices: Vec<TimeSlice>, events: &mut Vec<KernelEvent>) {
+    time_slices.sort_by_key(|slice| (slice.start, slice.end));
     let mut switch = |time, tid, reason, next| {
-        events.push(KernelEvent { time, cpu, tid, what: What::Switch { reason, next } });
+        events.push(KernelEvent { time, cpu, tid, action: KernelAction::Switch { reason, next } });
     };
     let mut is_idle = true;
-    for (index, turn) in turns.iter().enumerate() {
+    for (index, slice) in time_slices.iter().enumerate() {
         if is_idle {
-            switch(turn.start, 0, Some(Reason::Preempted), turn.tid);
+            switch(slice.start, 0, Some(Reason::Preempted), slice.tid);
         }
-        let next = turns.get(index + 1).filter(|next| next.start <= turn.end);
-        let (end, next_tid) = next.map_or((turn.end, 0), |next| (next.start, next.tid));
-        switch(end, turn.tid, turn.reason, next_tid);
+        let next = time_slices.get(index + 1).filter(|next| next.start <= slice.end);
+        let (end, next_tid) = next.map_or((slice.end, 0), |next| (next.start, next.tid));
+        switch(end, slice.tid, slice.reason, next_tid);
         is_idle = next.is_none();
     }
 }

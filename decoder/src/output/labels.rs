@@ -36,16 +36,20 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         return text.into();
     }
     let mut shown = String::new();
-    for c in text.chars() {
-        if is_invisible(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
+    for character in text.chars() {
+        if is_invisible(character) {
+            shown.extend(character.escape_default())
+        } else {
+            shown.push(character)
+        }
     }
     shown.into()
 }
 
 /// Control characters, line separators, the marks that reorder text, and what XML forbids.
-fn is_invisible(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+fn is_invisible(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }
 
 pub fn words(notes: Notes) -> String {
@@ -63,12 +67,10 @@ pub fn timeline_note(calls: &[Call], index: usize) -> Option<String> {
     let deeper =
         calls[index + 1..].iter().take_while(|call| call.depth() >= TIMELINE_LEVELS).count();
     let cut = format!("deeper calls not shown: {deeper}");
-    let parts: Vec<&str> = call
-        .notes()
-        .words()
-        .map(|words| words as &str)
-        .chain((deeper > 0).then_some(&*cut))
-        .collect();
+    let mut parts: Vec<&str> = call.notes().words().collect();
+    if deeper > 0 {
+        parts.push(&cut);
+    }
     (!parts.is_empty()).then(|| parts.join(", "))
 }
 

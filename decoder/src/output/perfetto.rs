@@ -21,14 +21,15 @@ const FLUSH_BYTES: usize = 256 << 10;
 const GENERAL_SEQUENCE: u64 = 1;
 
 pub fn write(trace: &Trace, naming: Naming, out: &mut dyn Write) -> io::Result<()> {
-    let labels: Vec<String> = trace.functions.iter().map(|f| naming.label(f)).collect();
+    let labels: Vec<String> =
+        trace.functions.iter().map(|function| naming.label(function)).collect();
     let mut writer =
         Writer { file: Message::default(), sequence: GENERAL_SEQUENCE, tracks: 0, now: Nanos(0) };
     let mut process_tracks = FxHashMap::default();
     for described in &trace.processes {
-        let uuid = writer.add_track(|m| {
-            m.nested(track::PROCESS, |m| {
-                m.number(process::PID, described.pid).text(process::NAME, &described.name)
+        let uuid = writer.add_track(|message| {
+            message.nested(track::PROCESS, |message| {
+                message.number(process::PID, described.pid).text(process::NAME, &described.name)
             })
         });
         process_tracks.insert(described.pid, uuid);
@@ -54,14 +55,18 @@ struct Writer {
 impl Writer {
     #[inline]
     fn add_packet(&mut self, fill: impl FnOnce(&mut Message) -> &mut Message) {
-        self.file.nested(schema::PACKET, |m| fill(m.number(packet::SEQUENCE, self.sequence)));
+        self.file.nested(schema::PACKET, |message| {
+            fill(message.number(packet::SEQUENCE, self.sequence))
+        });
     }
 
     /// Returns the new track's uuid.
     fn add_track(&mut self, fill: impl FnOnce(&mut Message) -> &mut Message) -> u64 {
         self.tracks += 1;
         let uuid = self.tracks;
-        self.add_packet(|m| m.nested(packet::TRACK, |m| fill(m.number(track::UUID, uuid))));
+        self.add_packet(|message| {
+            message.nested(packet::TRACK, |message| fill(message.number(track::UUID, uuid)))
+        });
         uuid
     }
 
@@ -70,19 +75,21 @@ impl Writer {
         for mark in marks {
             let track_name = if mark.end.is_some() { &mark.name } else { CATEGORY };
             let uuid = *tracks.entry((mark.pid, track_name)).or_insert_with(|| {
-                self.add_track(|m| match mark.pid.and_then(|pid| process_tracks.get(&pid)) {
-                    Some(&parent) => m.text(track::NAME, track_name).number(track::PARENT, parent),
-                    None => m.text(track::NAME, track_name),
+                self.add_track(|message| match mark.pid.and_then(|pid| process_tracks.get(&pid)) {
+                    Some(&parent) => {
+                        message.text(track::NAME, track_name).number(track::PARENT, parent)
+                    }
+                    None => message.text(track::NAME, track_name),
                 })
             });
             let first = if mark.end.is_some() { event::BEGIN } else { event::INSTANT };
             for (kind, time) in
                 [(first, mark.start)].into_iter().chain(mark.end.map(|end| (event::END, end)))
             {
-                self.add_packet(|m| {
-                    m.number(packet::TIMESTAMP, time.0).nested(packet::EVENT, |m| {
-                        m.number(event::TYPE, kind).number(event::TRACK, uuid);
-                        m.text(event::CATEGORY, CATEGORY).text(event::NAME, &mark.name)
+                self.add_packet(|message| {
+                    message.number(packet::TIMESTAMP, time.0).nested(packet::EVENT, |message| {
+                        message.number(event::TYPE, kind).number(event::TRACK, uuid);
+                        message.text(event::CATEGORY, CATEGORY).text(event::NAME, &mark.name)
                     })
                 });
             }
@@ -92,19 +99,23 @@ impl Writer {
     fn add_schedule(&mut self, trace: &Trace) {
         let kernel = KernelEvents::new(trace);
         let mut without_calls = trace.schedule.threads.clone();
-        trace.threads.iter().for_each(|thread| _ = without_calls.remove(&thread.tid));
+        for thread in &trace.threads {
+            without_calls.remove(&thread.tid);
+        }
         for (tid, pid) in without_calls {
             self.add_thread_track(pid, tid, kernel.name(tid));
         }
         for events in bundles(&kernel) {
-            self.add_packet(|m| m.nested(packet::FTRACE, |m| fill_bundle(m, &kernel, &events)));
+            self.add_packet(|message| {
+                message.nested(packet::FTRACE, |message| fill_bundle(message, &kernel, &events))
+            });
         }
     }
 
     fn add_thread_track(&mut self, pid: u64, tid: u64, name: &str) {
-        self.add_track(|m| {
-            m.nested(track::THREAD, |m| {
-                m.number(thread::PID, pid).number(thread::TID, tid).text(thread::NAME, name)
+        self.add_track(|message| {
+            message.nested(track::THREAD, |message| {
+                message.number(thread::PID, pid).number(thread::TID, tid).text(thread::NAME, name)
             })
         });
     }
@@ -112,20 +123,22 @@ impl Writer {
     fn start_thread(&mut self, described: &Thread) {
         self.sequence += 1;
         self.now = described.calls.first().map_or(Nanos(0), |call| call.start);
-        let (uuid, now) = (self.tracks + 1, self.now.0);
-        self.add_packet(|m| {
-            m.number(packet::FLAGS, packet::STATE_CLEARED);
-            m.nested(packet::DEFAULTS, |m| {
-                m.number(defaults::CLOCK, clock::OF_SEQUENCE);
-                m.nested(defaults::EVENT, |m| m.number(event::TRACK, uuid))
+        // The thread's track is added below, and gets the next uuid.
+        let uuid = self.tracks + 1;
+        let now = self.now.0;
+        self.add_packet(|message| {
+            message.number(packet::FLAGS, packet::STATE_CLEARED);
+            message.nested(packet::DEFAULTS, |message| {
+                message.number(defaults::CLOCK, clock::OF_SEQUENCE);
+                message.nested(defaults::EVENT, |message| message.number(event::TRACK, uuid))
             });
-            m.nested(packet::CLOCKS, |m| {
-                m.nested(clock::CLOCK, |m| {
-                    m.number(clock::ID, clock::BOOT_TIME).number(clock::TIME, now)
+            message.nested(packet::CLOCKS, |message| {
+                message.nested(clock::CLOCK, |message| {
+                    message.number(clock::ID, clock::BOOT_TIME).number(clock::TIME, now)
                 });
-                m.nested(clock::CLOCK, |m| {
-                    m.number(clock::ID, clock::OF_SEQUENCE).number(clock::TIME, now);
-                    m.number(clock::IS_INCREMENTAL, 1)
+                message.nested(clock::CLOCK, |message| {
+                    message.number(clock::ID, clock::OF_SEQUENCE).number(clock::TIME, now);
+                    message.number(clock::IS_INCREMENTAL, 1)
                 })
             })
         });
@@ -151,11 +164,11 @@ impl Writer {
                 self.intern(next_id, &labels[call.function.0 as usize]);
                 next_id
             });
-            self.add_event(call.start, |m| {
-                m.number(event::TYPE, event::BEGIN).number(event::NAME_ID, name_id);
-                let Some(note) = timeline_note(&thread.calls, index) else { return m };
-                m.nested(event::ANNOTATION, |m| {
-                    m.text(annotation::NAME, "note").text(annotation::TEXT, &note)
+            self.add_event(call.start, |message| {
+                message.number(event::TYPE, event::BEGIN).number(event::NAME_ID, name_id);
+                let Some(note) = timeline_note(&thread.calls, index) else { return message };
+                message.nested(event::ANNOTATION, |message| {
+                    message.text(annotation::NAME, "note").text(annotation::TEXT, &note)
                 })
             });
             if self.file.bytes.len() >= FLUSH_BYTES {
@@ -168,10 +181,10 @@ impl Writer {
     }
 
     fn intern(&mut self, id: u64, name: &str) {
-        self.add_packet(|m| {
-            m.nested(packet::INTERNED, |m| {
-                m.nested(interned::EVENT_NAME, |m| {
-                    m.number(interned::ID, id).text(interned::NAME, name)
+        self.add_packet(|message| {
+            message.nested(packet::INTERNED, |message| {
+                message.nested(interned::EVENT_NAME, |message| {
+                    message.number(interned::ID, id).text(interned::NAME, name)
                 })
             })
         });
@@ -180,7 +193,7 @@ impl Writer {
     /// Ends the innermost calls until `depth` are left open.
     fn end_calls(&mut self, open_ends: &mut Vec<Nanos>, depth: usize) {
         for end in open_ends.drain(depth.min(open_ends.len())..).rev() {
-            self.add_event(end, |m| m.number(event::TYPE, event::END));
+            self.add_event(end, |message| message.number(event::TYPE, event::END));
         }
     }
 
@@ -188,6 +201,8 @@ impl Writer {
     fn add_event(&mut self, time: Nanos, fill: impl FnOnce(&mut Message) -> &mut Message) {
         let elapsed = time - self.now;
         self.now = self.now + elapsed;
-        self.add_packet(|m| m.number(packet::TIMESTAMP, elapsed.0).nested(packet::EVENT, fill));
+        self.add_packet(|message| {
+            message.number(packet::TIMESTAMP, elapsed.0).nested(packet::EVENT, fill)
+        });
     }
 }

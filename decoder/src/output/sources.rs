@@ -1,4 +1,4 @@
-//! The source files of a trace's functions, within bounds.
+//! The source files of a trace's functions, up to a limit on their size.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 use crate::trace::{Function, SourceLine, Trace};
 
-/// Room for SQLite's amalgamation.
+/// This is large enough for SQLite's amalgamation.
 const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_TOTAL_BYTES: u64 = 48 << 20;
 
@@ -26,14 +26,15 @@ impl<'a> Sources<'a> {
         for call in trace.threads.iter().flat_map(|thread| &thread.calls) {
             called[call.function.0 as usize] = true;
         }
-        let (mut sources, mut tried) = (Sources::default(), FxHashSet::default());
-        let mut room = MAX_TOTAL_BYTES;
+        let mut sources = Sources::default();
+        let mut tried = FxHashSet::default();
+        let mut bytes_left = MAX_TOTAL_BYTES;
         for (function, called) in trace.functions.iter().zip(called) {
             let (true, Some(source)) = (called, &function.source) else { continue };
             if tried.insert(&source.file)
-                && let Some(text) = read_text(&source.file, room.min(MAX_FILE_BYTES))
+                && let Some(text) = read_text(&source.file, bytes_left.min(MAX_FILE_BYTES))
             {
-                room = room.saturating_sub(text.len() as u64);
+                bytes_left = bytes_left.saturating_sub(text.len() as u64);
                 sources.files.insert(&source.file, text);
             }
             if sources.files.contains_key(&*source.file) {

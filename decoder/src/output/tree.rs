@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use super::blocks::{self, Block};
 use super::labels::{micros, push_micros, words};
 use super::{Naming, printable};
-use crate::trace::{Call, Trace};
+use crate::trace::{Call, Thread, Trace};
 
 /// Deeper calls give their depth as a number, so that runaway recursion stays linear in size.
 const MAX_INDENT: u32 = 512;
@@ -13,18 +13,20 @@ const INDENT_WIDTH: usize = 2;
 
 pub fn write(trace: &Trace, naming: Naming, out: &mut dyn Write) -> io::Result<()> {
     let labels: Vec<String> =
-        trace.functions.iter().map(|f| printable(&naming.label(f)).into()).collect();
+        trace.functions.iter().map(|function| printable(&naming.label(function)).into()).collect();
     write_preamble(trace, &labels, out)?;
 
     let mut blocks = Vec::new();
     for (index, thread) in trace.threads.iter().enumerate() {
-        let (name, tid, pid) = (printable(&thread.name), thread.tid, thread.pid);
+        let Thread { pid, tid, .. } = thread;
+        let name = printable(&thread.name);
         blocks.push(Block::Text(format!("\nthread {tid} of process {pid}: {name}\n")));
         let mut next = 0;
         for &(from, to) in &thread.gaps {
             let before = next + thread.calls[next..].partition_point(|call| call.start <= from);
             blocks.extend(Block::split(index, next..before));
-            let (from, to) = (micros(from), micros(to));
+            let from = micros(from);
+            let to = micros(to);
             blocks.push(Block::Text(format!("  ... events lost from {from} us to {to} us\n")));
             next = before;
         }
@@ -32,7 +34,9 @@ pub fn write(trace: &Trace, naming: Naming, out: &mut dyn Write) -> io::Result<(
     }
     let push_calls = |thread: usize, calls, text: &mut Vec<u8>| {
         let calls: &[Call] = &trace.threads[thread].calls[calls];
-        calls.iter().for_each(|call| push_call(call, &labels[call.function.0 as usize], text));
+        for call in calls {
+            push_call(call, &labels[call.function.0 as usize], text);
+        }
     };
     blocks::write(&blocks, push_calls, out)
 }
@@ -45,7 +49,8 @@ fn write_preamble(trace: &Trace, labels: &[String], out: &mut dyn Write) -> io::
         writeln!(out, "warning: {}", printable(warning))?;
     }
     for culling in &trace.culled {
-        let (label, from) = (&labels[culling.function.0 as usize], micros(culling.from));
+        let label = &labels[culling.function.0 as usize];
+        let from = micros(culling.from);
         let until = culling.until.map(|end| format!(" to {} us", micros(end))).unwrap_or_default();
         writeln!(out, "culled in process {} from {from} us{until}: {label}", culling.pid)?;
     }

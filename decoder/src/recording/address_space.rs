@@ -9,22 +9,25 @@ use super::functions::Functions;
 use super::parse::Snapshot;
 use crate::rebuild::Callee;
 
+/// A segment of code that was mapped into the process.
 #[derive(Clone, Copy)]
-struct Loaded {
+struct LoadedSegment {
     start: u64,
     end: u64,
     file_offset: u64,
     module: usize,
     /// Nothing else ran at these addresses until then.
     until: Ticks,
+    /// When it was unmapped.
     gone: Ticks,
 }
 
 /// The code that one process had, over all its snapshots.
 pub struct AddressSpace<'a> {
     functions: &'a Functions<'a>,
-    /// By start.
-    loaded: Vec<Loaded>,
+    /// Ordered by start address.
+    loaded: Vec<LoadedSegment>,
+    /// The size of the largest segment, which bounds the search for an address.
     longest: u64,
 }
 
@@ -33,7 +36,7 @@ impl<'a> AddressSpace<'a> {
         let mut loaded = Vec::new();
         for snapshot in snapshots {
             let taken = snapshot.taken();
-            loaded.extend(snapshot.segments().into_iter().map(|segment| Loaded {
+            loaded.extend(snapshot.segments().into_iter().map(|segment| LoadedSegment {
                 start: segment.start,
                 end: segment.end,
                 file_offset: segment.file_offset,
@@ -57,15 +60,16 @@ impl<'a> AddressSpace<'a> {
             .loaded
             .partition_point(|segment| segment.start.saturating_add(self.longest) <= address);
         let candidates = self.loaded[first..].iter().take_while(|segment| segment.start <= address);
-        let mut around: Vec<_> = candidates.filter(|segment| address < segment.end).collect();
-        around.sort_unstable_by_key(|segment| segment.until);
-        let Some(last) = around.len().checked_sub(1) else {
+        let mut containing: Vec<_> = candidates.filter(|segment| address < segment.end).collect();
+        containing.sort_unstable_by_key(|segment| segment.until);
+        let Some(last) = containing.len().checked_sub(1) else {
             return (self.functions.at_bare_address(address), Ticks(0)..=Ticks::NEVER);
         };
-        let chosen = around.partition_point(|segment| segment.until < time).min(last);
-        let Loaded { start, file_offset, module, until, .. } = *around[chosen];
-        let from =
-            chosen.checked_sub(1).map_or(0, |earlier| around[earlier].until.0.saturating_add(1));
+        let chosen = containing.partition_point(|segment| segment.until < time).min(last);
+        let LoadedSegment { start, file_offset, module, until, .. } = *containing[chosen];
+        let from = chosen
+            .checked_sub(1)
+            .map_or(0, |earlier| containing[earlier].until.0.saturating_add(1));
         let callee = self.functions.in_module(module, (address - start).wrapping_add(file_offset));
         (callee, Ticks(from)..=if chosen == last { Ticks::NEVER } else { until })
     }
@@ -75,7 +79,7 @@ impl<'a> AddressSpace<'a> {
     }
 }
 
-/// Looks addresses up for one thread of ours.
+/// Looks addresses up through a cache. Each decoding thread has its own.
 pub struct Resolver<'a> {
     space: &'a AddressSpace<'a>,
     cache: FxHashMap<u64, (Callee, RangeInclusive<Ticks>)>,
@@ -86,12 +90,12 @@ impl Resolver<'_> {
     pub fn resolve(&mut self, address: u64, time: Ticks) -> Callee {
         match self.cache.get(&address) {
             Some((callee, times)) if *times.start() <= time && time <= *times.end() => *callee,
-            _ => self.resolve_anew(address, time),
+            _ => self.resolve_uncached(address, time),
         }
     }
 
     #[cold]
-    fn resolve_anew(&mut self, address: u64, time: Ticks) -> Callee {
+    fn resolve_uncached(&mut self, address: u64, time: Ticks) -> Callee {
         let (callee, times) = self.space.look_up(address, time);
         self.cache.insert(address, (callee, times));
         callee

@@ -9,10 +9,10 @@ use rayon::prelude::*;
 use zerocopy::IntoBytes;
 
 use super::address_space::AddressSpace;
+use super::ftrace_text;
 use super::functions::Functions;
 use super::parse::{Contents, Snapshot};
-use super::piece::Piece;
-use super::schedule;
+use super::ring_copy::RingCopy;
 use super::timeline::processes;
 use crate::symbols::Search;
 
@@ -26,37 +26,47 @@ pub fn write_snapshots(contents: &Contents, out: &mut impl Write) -> io::Result<
         write_chunk(out, chunk::PROCMAPS, snapshot.maps)?;
         write_chunk(out, chunk::FUNTRACE, snapshot.ticks_per_second.as_bytes())?;
         let is_schedule = |tag| [chunk::FTRACETX, chunk::SCHEDWIN].contains(&tag);
-        let mut others = snapshot.chunks.iter().filter(|(tag, _)| !is_schedule(*tag));
-        others.try_for_each(|&(tag, payload)| write_chunk(out, tag, payload))?;
+        for &(tag, payload) in snapshot.chunks.iter().filter(|(tag, _)| !is_schedule(*tag)) {
+            write_chunk(out, tag, payload)?;
+        }
         let mut chunks = Vec::new();
-        schedule::read(snapshot, &contents.chosen).write(&mut chunks).map_err(io::Error::other)?;
+        ftrace_text::read_excerpt(snapshot, &contents.chosen)
+            .write(&mut chunks)
+            .map_err(io::Error::other)?;
         out.write_all(&chunks)?;
-        snapshot.pieces.iter().try_for_each(|piece| write_piece(out, piece, snapshot.cutoff))?;
+        for copy in &snapshot.copies {
+            write_ring_copy(out, copy, snapshot.cutoff)?;
+        }
         write_chunk(out, chunk::ENDTRACE, &[])?;
     }
     Ok(())
 }
 
-fn write_piece(out: &mut impl Write, piece: &Piece, cutoff: Ticks) -> io::Result<()> {
-    let old = records::<StoredEvent>(&piece.stored).take_while(|event| event.time < cutoff).count();
-    if let Some(id) = piece.id.filter(|_| old < piece.len()) {
+fn write_ring_copy(out: &mut impl Write, copy: &RingCopy, cutoff: Ticks) -> io::Result<()> {
+    let old_events =
+        records::<StoredEvent>(&copy.stored).take_while(|event| event.time < cutoff).count();
+    if let Some(id) = copy.id
+        && old_events < copy.len()
+    {
         write_chunk(out, chunk::THREADID, id.as_bytes())?;
-        write_chunk(out, chunk::TRACEBUF, &piece.stored[old * size_of::<StoredEvent>()..])?;
+        write_chunk(out, chunk::TRACEBUF, &copy.stored[old_events * size_of::<StoredEvent>()..])?;
     }
-    let Some(info) = piece.info else { return Ok(()) };
-    let mut marks: Vec<StoredMark> = records(piece.marks).collect();
+    let Some(info) = copy.info else { return Ok(()) };
+    let mut marks: Vec<StoredMark> = records(copy.marks).collect();
     let old_marks = marks
         .iter()
-        .take_while(|mark| mark.before < old as u64 || mark.unpack().time < cutoff)
+        .take_while(|mark| mark.before < old_events as u64 || mark.unpack().time < cutoff)
         .count();
     marks.drain(..old_marks);
-    marks.iter_mut().for_each(|mark| mark.before = mark.before.saturating_sub(old as u64));
-    let first_index = info.first_index.saturating_add((old + old_marks) as u64);
+    for mark in &mut marks {
+        mark.before = mark.before.saturating_sub(old_events as u64);
+    }
+    let first_index = info.first_index.saturating_add((old_events + old_marks) as u64);
     write_chunk(out, chunk::RINGINFO, RingInfo { first_index, ..info }.as_bytes())?;
     write_chunk(
         out,
         chunk::STACKPTR,
-        piece.stacks.get(old * size_of::<u64>()..).unwrap_or_default(),
+        copy.stacks.get(old_events * size_of::<u64>()..).unwrap_or_default(),
     )?;
     write_chunk(out, chunk::RINGMARK, marks.as_bytes())
 }
@@ -73,7 +83,10 @@ pub fn write_names(
         snapshots.par_iter().for_each_init(
             || space.resolver(),
             |resolver, snapshot| {
-                addresses(snapshot).for_each(|(address, time)| _ = resolver.resolve(address, time));
+                // Resolving an address adds its function to `functions`.
+                for (address, time) in addresses(snapshot) {
+                    resolver.resolve(address, time);
+                }
             },
         );
     }
@@ -86,8 +99,10 @@ pub fn write_names(
 /// Every address that the snapshot has, with its time.
 fn addresses(snapshot: &Snapshot) -> impl Iterator<Item = (u64, Ticks)> {
     let events =
-        snapshot.pieces.iter().flat_map(Piece::events).map(|event| (event.address, event.time));
-    let culled = records::<Culling>(snapshot.chunk(chunk::CULLINGS)).map(|c| (c.address, c.from));
-    let counted = records::<Counter>(snapshot.chunk(chunk::COUNTERS)).map(|c| (c.address, c.when));
+        snapshot.copies.iter().flat_map(RingCopy::events).map(|event| (event.address, event.time));
+    let culled = records::<Culling>(snapshot.chunk(chunk::CULLINGS))
+        .map(|culling| (culling.address, culling.from));
+    let counted = records::<Counter>(snapshot.chunk(chunk::COUNTERS))
+        .map(|counter| (counter.address, counter.when));
     events.chain(culled).chain(counted)
 }

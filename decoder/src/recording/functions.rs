@@ -59,7 +59,7 @@ pub struct Functions<'a> {
 impl<'a> Functions<'a> {
     pub fn new(contents: &Contents<'a>, search: &'a Search) -> Functions<'a> {
         let mut embedded: FxHashMap<_, FxHashMap<_, _>> = FxHashMap::default();
-        // Names that cannot be read are as good as absent: the binaries are tried instead.
+        // Embedded names that cannot be parsed are ignored, and the binaries are tried instead.
         for module in contents.embedded.iter().flat_map(|json| serde_json::from_slice(json)) {
             let EmbeddedModule { path, build_id, functions } = module;
             let by_offset = embedded.entry((path, build_id)).or_default();
@@ -68,7 +68,8 @@ impl<'a> Functions<'a> {
                 by_offset.extend(offsets.into_iter().map(|offset| (offset, function.clone())));
             }
         }
-        let (mut modules, mut positions) = (Vec::new(), FxHashMap::default());
+        let mut modules = Vec::new();
+        let mut positions = FxHashMap::default();
         for segment in contents.snapshots.iter().flat_map(Snapshot::segments) {
             positions.entry((segment.path, segment.build_id)).or_insert_with(|| {
                 let path = String::from_utf8_lossy(segment.path).into_owned();
@@ -82,7 +83,7 @@ impl<'a> Functions<'a> {
         Functions { search, modules, positions, interned: Mutex::default() }
     }
 
-    /// A function in no module. At 0, the one that stands for any that the events do not name.
+    /// A function that is in no module. Address 0 stands for any function that an event does not name.
     pub fn at_bare_address(&self, address: u64) -> Callee {
         self.intern(Key::Address(address), Naming::None, None)
     }
@@ -214,7 +215,9 @@ impl<'a> Functions<'a> {
             });
         }
         // Threads find functions in any order, and the file must not depend on it.
-        modules.values_mut().for_each(|module| module.functions.sort_by_key(|f| f.address));
+        for module in modules.values_mut() {
+            module.functions.sort_by_key(|function| function.address);
+        }
         modules.into_values().collect()
     }
 

@@ -1,13 +1,17 @@
-//! A FUNTRACE file, and the way from its snapshots to a [`Trace`].
+//! A FUNTRACE file, and how its snapshots become a [`Trace`].
+//!
+//! `parse` splits the file into snapshots, `select` drops the unwanted ones, and `join` lines up
+//! what they hold of each thread. `threads` then feeds the events to the call reconstructor, and
+//! `timeline` assembles the result.
 
 mod address_space;
 mod embedded;
 mod export;
+mod ftrace_text;
 mod functions;
 mod join;
 mod parse;
-mod piece;
-mod schedule;
+mod ring_copy;
 mod select;
 #[cfg(test)]
 mod tests;
@@ -25,9 +29,9 @@ use memmap2::Mmap;
 
 use crate::Trace;
 use crate::symbols::Search;
+pub use ftrace_text::schedule_of_text;
 use parse::Contents;
 pub use parse::{Problem, is_recording};
-pub use schedule::schedule_of_text;
 pub use select::{CaptureSummary, Selection, ThreadSummary};
 pub use watch::{Sample, Watcher};
 
@@ -76,7 +80,7 @@ impl Recording {
         name: String,
         mut bytes: Box<dyn Deref<Target = [u8]> + Send + Sync>,
     ) -> Result<Recording, Error> {
-        if bytes.starts_with(GZIP) {
+        if bytes.starts_with(GZIP_MAGIC) {
             let (plain, outcome) = read_whole(MultiGzDecoder::new(&bytes[..]));
             match outcome {
                 // The parser finds the cut, and keeps the snapshots before it.
@@ -101,7 +105,7 @@ impl Recording {
         self.watched_trace(selection, search, &|_| ControlFlow::Continue(()))
     }
 
-    /// Like [`Recording::trace`], and tells `watcher` how it goes.
+    /// Like [`Recording::trace`], and reports its progress to `watcher`.
     pub fn watched_trace(
         &self,
         selection: &Selection,
@@ -115,7 +119,7 @@ impl Recording {
         Ok(select::summarize(&self.selected(selection)?))
     }
 
-    /// What is wrong with the file as a whole. A trace has these among its own.
+    /// What is wrong with the file as a whole. A trace's warnings include these.
     pub fn warnings(&self) -> Vec<String> {
         self.contents().map(|contents| contents.warnings).unwrap_or_default()
     }
@@ -144,7 +148,9 @@ impl Recording {
 
     fn contents(&self) -> Result<Contents<'_>, Error> {
         let mut contents = parse::parse(&self.bytes).map_err(|problem| self.invalid(problem))?;
-        contents.warnings.iter_mut().for_each(|text| *text = format!("{}: {text}", self.name));
+        for warning in &mut contents.warnings {
+            *warning = format!("{}: {warning}", self.name);
+        }
         Ok(contents)
     }
 
@@ -157,14 +163,15 @@ impl Recording {
     }
 }
 
-const GZIP: &[u8] = b"\x1f\x8b";
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
-/// What could be read, and why no more. Something that is plainly no trace is not read to its end.
+/// Returns the bytes that could be read, and the error if there was one. Input that does not start
+/// like a trace is not read to its end.
 fn read_whole(mut input: impl Read) -> (Vec<u8>, io::Result<()>) {
     let mut bytes = Vec::new();
     let mut read = || {
         input.by_ref().take(1 << 20).read_to_end(&mut bytes)?;
-        if bytes.starts_with(GZIP) || is_recording(&bytes) {
+        if bytes.starts_with(GZIP_MAGIC) || is_recording(&bytes) {
             input.by_ref().take(MAX_IN_MEMORY).read_to_end(&mut bytes)?;
         }
         if bytes.len() as u64 > MAX_IN_MEMORY {

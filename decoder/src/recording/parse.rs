@@ -5,7 +5,7 @@ use funtrace_format::clock::Ticks;
 use funtrace_format::modules::{self, Segment};
 use zerocopy::FromBytes;
 
-use super::piece::Piece;
+use super::ring_copy::RingCopy;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Problem {
@@ -32,6 +32,7 @@ pub enum Problem {
 /// No writer makes a longer chunk, so such a length is damage and not the sign of a cut.
 const MAX_CHUNK: u64 = 1 << 41;
 
+/// A parsed file.
 #[derive(Default)]
 pub struct Contents<'a> {
     pub snapshots: Vec<Snapshot<'a>>,
@@ -48,15 +49,16 @@ impl Contents<'_> {
     }
 }
 
+/// What was copied from one process at one time.
 #[derive(Default)]
 pub struct Snapshot<'a> {
-    /// What `--samples` counts.
+    /// The number of the capture that it belongs to, which is what `--samples` takes.
     pub capture: usize,
     pub ticks_per_second: u64,
     /// `None` if yosefk/funtrace wrote it.
     pub info: Option<SnapshotInfo>,
     pub maps: &'a [u8],
-    pub pieces: Vec<Piece<'a>>,
+    pub copies: Vec<RingCopy<'a>>,
     /// Events before this are to be left out.
     pub cutoff: Ticks,
     /// The chunks that are about the whole snapshot, known or not.
@@ -70,11 +72,11 @@ impl<'a> Snapshot<'a> {
     }
 
     pub fn pid(&self) -> u64 {
-        let of_thread = || self.pieces.iter().find_map(|piece| piece.id).map(|id| id.pid);
+        let of_thread = || self.copies.iter().find_map(|copy| copy.id).map(|id| id.pid);
         self.info.map(|info| info.pid).or_else(of_thread).unwrap_or(0)
     }
 
-    /// Tells processes apart, even those that had one pid.
+    /// The pid and the start time, which tell apart even processes that had the same pid.
     pub fn process(&self) -> (u64, Ticks) {
         (self.pid(), self.info.map(|info| info.started).unwrap_or_default())
     }
@@ -85,7 +87,12 @@ impl<'a> Snapshot<'a> {
     }
 
     pub fn newest_event(&self) -> Ticks {
-        self.pieces.iter().filter_map(Piece::span).map(|(_, last)| last).max().unwrap_or_default()
+        self.copies
+            .iter()
+            .filter_map(RingCopy::span)
+            .map(|(_, last)| last)
+            .max()
+            .unwrap_or_default()
     }
 
     pub fn taken(&self) -> Ticks {
@@ -132,13 +139,17 @@ pub fn parse(bytes: &[u8]) -> Result<Contents<'_>, Problem> {
         return Err(if bytes.is_empty() { Problem::Empty } else { Problem::Foreign });
     }
     let mut parser = Parser::default();
-    let (mut at, mut whole_until) = (0, 0);
+    let mut at = 0;
+    let mut whole_until = 0;
     while let Ok((ChunkHeader { tag, length }, rest)) = ChunkHeader::read_from_prefix(&bytes[at..])
     {
         let has_snapshots = !parser.contents.snapshots.is_empty();
-        let damage = |problem| match has_snapshots {
-            true => Problem::DamagedAfter { whole: whole_until, problem: Box::new(problem) },
-            false => problem,
+        let damage = |problem| {
+            if has_snapshots {
+                Problem::DamagedAfter { whole: whole_until, problem: Box::new(problem) }
+            } else {
+                problem
+            }
         };
         let Some(payload) = rest.get(..length as usize) else {
             if !has_snapshots || length > MAX_CHUNK {
@@ -146,7 +157,9 @@ pub fn parse(bytes: &[u8]) -> Result<Contents<'_>, Problem> {
             }
             break;
         };
-        parser.take(tag, payload).map_err(|flaw| damage(Problem::Malformed { tag, at, flaw }))?;
+        parser
+            .add_chunk(tag, payload)
+            .map_err(|flaw| damage(Problem::Malformed { tag, at, flaw }))?;
         at += size_of::<ChunkHeader>() + payload.len();
         if parser.open.is_none() && tag != chunk::PROCMAPS {
             whole_until = at;
@@ -180,7 +193,7 @@ fn record<T: FromBytes>(payload: &[u8]) -> Result<T, &'static str> {
 }
 
 impl<'a> Parser<'a> {
-    fn take(&mut self, tag: Tag, payload: &'a [u8]) -> Result<(), &'static str> {
+    fn add_chunk(&mut self, tag: Tag, payload: &'a [u8]) -> Result<(), &'static str> {
         match (tag, &mut self.open) {
             (chunk::PROCMAPS, _) => self.maps = payload,
             (chunk::FUNCNAME, _) => self.contents.embedded.push(payload),
@@ -191,20 +204,25 @@ impl<'a> Parser<'a> {
             (chunk::THREADID, _) => self.thread = Some(record(payload)?),
             (chunk::TRACEBUF, Some(snapshot)) => {
                 let unnamed =
-                    ThreadId { tid: snapshot.pieces.len() as u64 + 1, ..Default::default() };
-                snapshot.pieces.push(Piece::new(self.thread.take().unwrap_or(unnamed), payload)?);
+                    ThreadId { tid: snapshot.copies.len() as u64 + 1, ..Default::default() };
+                snapshot
+                    .copies
+                    .push(RingCopy::new(self.thread.take().unwrap_or(unnamed), payload)?);
             }
             (chunk::RINGINFO, Some(snapshot)) => {
                 let info = Some(record(payload)?);
-                match snapshot.pieces.last_mut().filter(|piece| piece.info.is_none()) {
-                    Some(piece) => piece.info = info,
-                    None => snapshot.pieces.push(Piece { info, ..Piece::default() }),
+                match snapshot.copies.last_mut().filter(|copy| copy.info.is_none()) {
+                    Some(copy) => copy.info = info,
+                    None => snapshot.copies.push(RingCopy { info, ..RingCopy::default() }),
                 }
             }
             (chunk::STACKPTR | chunk::RINGMARK, Some(snapshot)) => {
-                let piece = snapshot.pieces.last_mut().ok_or("comes before any thread")?;
-                *(if tag == chunk::STACKPTR { &mut piece.stacks } else { &mut piece.marks }) =
-                    payload;
+                let copy = snapshot.copies.last_mut().ok_or("comes before any thread")?;
+                if tag == chunk::STACKPTR {
+                    copy.stacks = payload;
+                } else {
+                    copy.marks = payload;
+                }
             }
             (_, Some(snapshot)) => {
                 if tag == chunk::SNAPINFO {

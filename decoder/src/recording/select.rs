@@ -5,17 +5,19 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::parse::{Contents, Problem, Snapshot};
-use super::piece::Piece;
+use super::ring_copy::RingCopy;
 
 /// The default selects everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selection {
-    /// Captures, counted from 0.
+    /// The captures to keep, counted from 0. A capture is the snapshots of one or more processes
+    /// that were taken together.
     pub samples: Vec<usize>,
+    /// The tids to keep.
     pub threads: Vec<u64>,
-    /// In ticks before each capture's newest event.
+    /// Drop events that are more ticks than this before their capture's newest event.
     pub max_event_age: Option<u64>,
-    /// In ticks.
+    /// Drop events before this time, in ticks.
     pub oldest_event_time: Option<u64>,
     /// Count time from the TSC's zero, and not from the oldest event.
     pub raw_timestamps: bool,
@@ -29,13 +31,13 @@ impl Selection {
         }
         let ids = contents.snapshots.iter().flat_map(|snapshot| {
             snapshot
-                .pieces
+                .copies
                 .iter()
-                .filter_map(|piece| Some((snapshot.process(), piece.id?.tid, piece.info)))
+                .filter_map(|copy| Some((snapshot.process(), copy.id?.tid, copy.info)))
         });
         let chosen: Vec<_> = ids.filter(|(_, tid, _)| self.threads.contains(tid)).collect();
         if let Some(&tid) =
-            self.threads.iter().find(|&&tid| chosen.iter().all(|found| found.1 != tid))
+            self.threads.iter().find(|&&tid| chosen.iter().all(|&(_, found, _)| found != tid))
         {
             return Err(Problem::NoSuchThread(tid));
         }
@@ -47,21 +49,27 @@ impl Selection {
         let snapshots = &mut contents.snapshots;
         snapshots
             .retain(|snapshot| self.samples.is_empty() || self.samples.contains(&snapshot.capture));
-        // Only now, so that taking one snapshot from a file does not sort them all.
-        let pieces = snapshots.par_iter_mut().flat_map(|snapshot| &mut snapshot.pieces);
-        pieces.for_each(Piece::put_in_order);
+        // Sorting comes after selecting, so that taking one snapshot does not sort them all.
+        let copies = snapshots.par_iter_mut().flat_map(|snapshot| &mut snapshot.copies);
+        copies.for_each(RingCopy::put_in_order);
         for capture in snapshots.chunk_by_mut(|a, b| a.capture == b.capture) {
             let newest = capture.iter().map(Snapshot::newest_event).max().unwrap_or_default();
             let by_age = self.max_event_age.map(|age| newest.0.saturating_sub(age));
             let cutoff = Ticks(by_age.max(self.oldest_event_time).unwrap_or(0));
-            capture.iter_mut().for_each(|snapshot| snapshot.cutoff = cutoff);
+            for snapshot in capture {
+                snapshot.cutoff = cutoff;
+            }
         }
-        for snapshot in snapshots.iter_mut().filter(|_| !self.threads.is_empty()) {
-            let process = snapshot.process();
-            snapshot.pieces.retain(|piece| match (piece.id, piece.info) {
-                (Some(id), _) => self.threads.contains(&id.tid),
-                (None, info) => info.is_some_and(|info| serials.contains(&(process, info.serial))),
-            });
+        if !self.threads.is_empty() {
+            for snapshot in snapshots {
+                let process = snapshot.process();
+                snapshot.copies.retain(|copy| match (copy.id, copy.info) {
+                    (Some(id), _) => self.threads.contains(&id.tid),
+                    (None, info) => {
+                        info.is_some_and(|info| serials.contains(&(process, info.serial)))
+                    }
+                });
+            }
         }
         contents.chosen = self.threads.clone();
         Ok(contents)
@@ -103,15 +111,17 @@ pub(super) fn summarize(contents: &Contents) -> Vec<CaptureSummary> {
 }
 
 fn summarize_threads(snapshot: &Snapshot) -> impl Iterator<Item = ThreadSummary> {
-    snapshot.pieces.iter().filter_map(|piece| {
-        let (id, (_, last)) = (piece.id?, piece.span()?);
+    snapshot.copies.iter().filter_map(|copy| {
+        let id = copy.id?;
+        let (_, last) = copy.span()?;
         let mut kept =
-            piece.events().filter(|event| !event.kind.is_mark() && event.time >= snapshot.cutoff);
-        let (first, events) = (kept.next()?.time.0, kept.count() + 1);
+            copy.events().filter(|event| !event.kind.is_mark() && event.time >= snapshot.cutoff);
+        let first = kept.next()?.time.0;
+        let events = kept.count() + 1;
         Some(ThreadSummary {
             pid: id.pid,
             tid: id.tid,
-            name: piece.name(),
+            name: copy.name(),
             events,
             first,
             last: last.0,

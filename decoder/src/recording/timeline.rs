@@ -1,4 +1,4 @@
-//! Puts the snapshots of a file on one timeline: joins each thread's pieces and rebuilds its calls.
+//! Puts the snapshots of a file on one timeline: joins each thread's events and rebuilds its calls.
 
 use std::collections::BTreeMap;
 use std::hash::Hash;
@@ -11,13 +11,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::address_space::AddressSpace;
 use super::functions::Functions;
 use super::parse::{Contents, Snapshot};
-use super::piece::Piece;
-use super::threads::{Source, teams};
-use super::watch::{Watch, Watcher};
+use super::ring_copy::RingCopy;
+use super::threads::{ProcessContext, thread_groups};
+use super::watch::{SamplerContext, Watcher};
 use crate::symbols::Search;
 use crate::trace::{Culling, Focus, Nanos, Process, Trace};
 
-/// Converts ticks to the timeline, exactly where the result is whole.
+/// Converts ticks to nanoseconds on the timeline. A result that is a whole number is exact.
 #[derive(Clone, Copy)]
 pub struct TimeScale {
     origin: Ticks,
@@ -29,12 +29,13 @@ pub struct TimeScale {
 impl TimeScale {
     fn new(contents: &Contents, raw_timestamps: bool) -> TimeScale {
         let oldest = |snapshot: &Snapshot| {
-            let events = snapshot.pieces.iter().filter_map(|piece| {
-                piece.events().find(|event| !event.kind.is_mark() && event.time >= snapshot.cutoff)
+            let events = snapshot.copies.iter().filter_map(|copy| {
+                copy.events().find(|event| !event.kind.is_mark() && event.time >= snapshot.cutoff)
             });
             events.map(|event| event.time.max(snapshot.start())).min()
         };
-        let origin = contents.snapshots.iter().filter_map(oldest).min().filter(|_| !raw_timestamps);
+        let origin =
+            if raw_timestamps { None } else { contents.snapshots.iter().filter_map(oldest).min() };
         // The longer a process has run, the better it has measured the rate.
         let age = |snapshot: &&Snapshot| snapshot.taken().since(snapshot.process().1);
         let rate =
@@ -52,7 +53,7 @@ impl TimeScale {
         self.duration(time.since(self.origin))
     }
 
-    /// Leaves room above, for the nanoseconds that keep calls apart.
+    /// The result is capped, so that adding the nanoseconds that keep calls apart cannot overflow.
     #[inline]
     fn duration(self, ticks: u64) -> Nanos {
         let part = ((u128::from(ticks) * u128::from(self.fraction)) >> u64::BITS) as u64;
@@ -60,12 +61,13 @@ impl TimeScale {
     }
 }
 
-/// Items with equal keys, together, in the order that the keys first appear.
+/// Groups the items that have equal keys. The groups are in the order that their keys first appear.
 pub fn group_by<T, K: Eq + Hash>(
     items: impl Iterator<Item = T>,
     key: impl Fn(&T) -> K,
 ) -> Vec<Vec<T>> {
-    let (mut groups, mut positions) = (Vec::new(), FxHashMap::default());
+    let mut groups = Vec::new();
+    let mut positions = FxHashMap::default();
     for item in items {
         let position = *positions.entry(key(&item)).or_insert(groups.len());
         groups.resize_with(groups.len().max(position + 1), Vec::new);
@@ -89,8 +91,9 @@ pub fn build(
     let functions = Functions::new(contents, search);
     let unknown = functions.at_bare_address(0);
     let mut trace = Trace { warnings: contents.warnings.clone(), ..Trace::default() };
-    let (mut sources, mut counts) = (Vec::new(), BTreeMap::new());
-    let mut named = FxHashMap::default();
+    let mut contexts = Vec::new();
+    let mut counts = BTreeMap::new();
+    let mut position_of_pid = FxHashMap::default();
 
     for snapshots in processes(contents) {
         let space = AddressSpace::new(&functions, &snapshots);
@@ -100,7 +103,7 @@ pub fn build(
         };
         let pid = latest.pid();
         // After an `exec` the process goes by its new name.
-        let position = *named.entry(pid).or_insert(trace.processes.len());
+        let position = *position_of_pid.entry(pid).or_insert(trace.processes.len());
         trace.processes.resize_with(trace.processes.len().max(position + 1), Process::default);
         trace.processes[position] = Process { pid, name: latest.command_line() };
 
@@ -114,7 +117,10 @@ pub fn build(
             },
         ));
         let span = |culling: &Culling| culling.from..culling.until.unwrap_or(Nanos(u64::MAX));
-        let culled = trace.culled[first_culling..].iter().map(|c| (c.function, span(c))).collect();
+        let culled = trace.culled[first_culling..]
+            .iter()
+            .map(|culling| (culling.function, span(culling)))
+            .collect();
 
         for snapshot in &snapshots {
             for Counter { address, when, calls } in records(snapshot.chunk(chunk::COUNTERS)) {
@@ -132,27 +138,28 @@ pub fn build(
             let warnings = String::from_utf8_lossy(snapshot.chunk(chunk::WARNINGS));
             trace.warnings.extend(warnings.lines().map(str::to_owned));
         }
-        sources.push((Source { space, culled, scale, unknown }, snapshots));
+        contexts.push((ProcessContext { space, culled, scale, unknown }, snapshots));
     }
 
-    let teams: Vec<_> = sources
+    let thread_groups: Vec<_> = contexts
         .iter()
-        .flat_map(|(source, snapshots)| {
-            teams(snapshots).into_iter().map(move |team| (source, team))
+        .flat_map(|(process, snapshots)| {
+            thread_groups(snapshots).into_iter().map(move |group| (process, group))
         })
         .collect();
-    let pieces = contents.snapshots.iter().flat_map(|snapshot| &snapshot.pieces);
-    let all_events = pieces.map(Piece::slots).sum();
-    let watch = Watch { watcher, all_events, describe: &|id| functions.describe_one(id) };
-    trace.threads = teams
+    let copies = contents.snapshots.iter().flat_map(|snapshot| &snapshot.copies);
+    let all_events = copies.map(RingCopy::slots).sum();
+    let sampling =
+        SamplerContext { watcher, all_events, describe: &|id| functions.describe_one(id) };
+    trace.threads = thread_groups
         .into_par_iter()
-        .flat_map_iter(|(source, team)| source.rebuild(&team, &watch))
+        .flat_map_iter(|(process, group)| process.rebuild(&group, &sampling))
         .collect();
-    trace.schedule = super::schedule::build(contents, scale);
+    trace.schedule = super::ftrace_text::build_schedule(contents, scale);
     trace.counts = counts.into_iter().collect();
     trace.functions = functions.describe_all();
     trace.warnings.extend(functions.warnings());
-    let mut said = FxHashSet::default();
-    trace.warnings.retain(|warning| said.insert(warning.clone()));
+    let mut seen = FxHashSet::default();
+    trace.warnings.retain(|warning| seen.insert(warning.clone()));
     trace
 }

@@ -6,9 +6,9 @@ use std::ops::ControlFlow;
 use crate::rebuild::Rebuilder;
 use crate::trace::{Function, FunctionId, Nanos, Thread};
 
-/// The average; samples are spread evenly over time, which keeps their weights fair.
+/// This is an average. Samples are evenly spaced in time, so that their weights are unbiased.
 const EVENTS_PER_SAMPLE: u64 = 2048;
-/// The outermost calls that a sample holds, so that deep recursion does not make it dear.
+/// A sample holds only this many of the outermost calls, so that deep recursion stays cheap.
 const MAX_DEPTH: usize = 256;
 
 /// Gets samples from several threads at once. `Break` cuts the trace short.
@@ -31,7 +31,7 @@ pub struct Sample<'a> {
 }
 
 /// What the samplers of all threads share.
-pub struct Watch<'a> {
+pub struct SamplerContext<'a> {
     pub watcher: Watcher<'a>,
     pub all_events: u64,
     pub describe: &'a (dyn Fn(FunctionId) -> Function + Sync),
@@ -39,7 +39,7 @@ pub struct Watch<'a> {
 
 /// Samples one thread.
 pub struct Sampler<'a> {
-    watch: &'a Watch<'a>,
+    sampling: &'a SamplerContext<'a>,
     period: u64,
     due: Nanos,
     events: u64,
@@ -47,21 +47,21 @@ pub struct Sampler<'a> {
 }
 
 impl<'a> Sampler<'a> {
-    pub fn new(watch: &'a Watch<'a>) -> Sampler<'a> {
-        Sampler { watch, period: 1, due: Nanos(0), events: 0, stack: Vec::new() }
+    pub fn new(sampling: &'a SamplerContext<'a>) -> Sampler<'a> {
+        Sampler { sampling, period: 1, due: Nanos(0), events: 0, stack: Vec::new() }
     }
 
-    /// Sets the pace for a piece with this many events between these times.
+    /// Sets the sampling period for this many events between these times.
     pub fn expect(&mut self, events: u64, from: Nanos, to: Nanos) {
         self.period = ((to - from).0 / events.div_ceil(EVENTS_PER_SAMPLE).max(1)).max(1);
     }
 
-    /// Leaves out the time before a stretch of events.
+    /// Gives no weight to the time before `time`, for which there are no events.
     pub fn skip_to(&mut self, time: Nanos) {
         self.due = self.due.max(time);
     }
 
-    /// Comes before the rebuilder takes the event at `time`.
+    /// Call this before the rebuilder takes the event at `time`.
     #[inline]
     pub fn event(&mut self, time: Nanos, thread: &Thread, calls: &Rebuilder) -> ControlFlow<()> {
         self.events += 1;
@@ -77,7 +77,7 @@ impl<'a> Sampler<'a> {
         self.due = self.due + weight;
         self.stack.clear();
         self.stack.extend(calls.open_functions().take(MAX_DEPTH));
-        let Watch { watcher, all_events, describe } = *self.watch;
+        let SamplerContext { watcher, all_events, describe } = *self.sampling;
         let events = std::mem::take(&mut self.events);
         watcher(&Sample { thread, stack: &self.stack, weight, time, events, all_events, describe })
     }

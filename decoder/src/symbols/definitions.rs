@@ -9,15 +9,16 @@ use super::dwarf::{Dwarf, Unit, parse_unit};
 use super::lines::file_path;
 use crate::trace::SourceLine;
 
-/// A real chain is a copy, its origin and a declaration. A corrupt one may be a loop.
+/// A valid chain of references runs from a function's copy to its origin and then its declaration.
+/// A corrupt one may be a loop.
 const MAX_REFERENCES: usize = 8;
 
-/// Maps the address of each function in the unit at `offset` to its line. `unit_around` gives the
+/// Maps the address of each function in the unit at `offset` to its line. `unit_containing` gives the
 /// unit that holds an entry, as link-time optimization refers from one unit to another.
 pub fn read(
     dwarf: &Dwarf<'_>,
     offset: DebugInfoOffset,
-    unit_around: impl Fn(DebugInfoOffset) -> Option<DebugInfoOffset>,
+    unit_containing: impl Fn(DebugInfoOffset) -> Option<DebugInfoOffset>,
 ) -> FxHashMap<u64, SourceLine> {
     let Ok(unit) = parse_unit(dwarf, offset) else { return FxHashMap::default() };
     let mut functions = Vec::new();
@@ -28,26 +29,29 @@ pub fn read(
     let mut paths = FxHashMap::default();
     let mut definition = |mut at: DebugInfoOffset| {
         // An entry states only what differs from the entry that it refers to.
-        let (mut file, mut line) = (None, None);
+        let mut file = None;
+        let mut line = None;
         for _ in 0..MAX_REFERENCES {
-            let home = unit_around(at)?;
-            let unit = match units.entry(home) {
+            let unit_offset = unit_containing(at)?;
+            let unit = match units.entry(unit_offset) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(parse_unit(dwarf, home).ok()?),
+                Entry::Vacant(new) => new.insert(parse_unit(dwarf, unit_offset).ok()?),
             };
             let entry = unit.entry(at.to_unit_offset(&unit.header)?).ok()?;
             let number = |name| entry.attr(name)?.udata_value();
             line = line.or(number(gimli::DW_AT_decl_line));
             if let (None, Some(index)) = (&file, number(gimli::DW_AT_decl_file)) {
                 let path = || file_path(unit.unit_ref(dwarf), index);
-                file = paths.entry((home, index)).or_insert_with(path).clone();
+                file = paths.entry((unit_offset, index)).or_insert_with(path).clone();
             }
             if let (Some(_), Some(line @ 1..)) = (&file, line) {
                 return Some(SourceLine { file: file?, line: line as u32 });
             }
             let origin = entry.attr_value(gimli::DW_AT_abstract_origin);
             at = match origin.or(entry.attr_value(gimli::DW_AT_specification))? {
-                AttributeValue::UnitRef(next) => DebugInfoOffset(home.0.checked_add(next.0)?),
+                AttributeValue::UnitRef(next) => {
+                    DebugInfoOffset(unit_offset.0.checked_add(next.0)?)
+                }
                 AttributeValue::DebugInfoRef(next) => next,
                 _ => return None,
             };

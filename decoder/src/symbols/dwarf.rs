@@ -20,7 +20,7 @@ pub type Unit<'a> = gimli::UnitRef<'a, Reader<'a>>;
 
 pub struct DebugInfo {
     sections: DwarfSections<Section>,
-    /// By offset.
+    /// Ordered by offset.
     units: Vec<LazyUnit>,
     /// The code of each unit, by address.
     ranges: Vec<(Range<u64>, DebugInfoOffset)>,
@@ -63,7 +63,8 @@ impl DebugInfo {
         ranges.sort_by_key(|(range, _)| range.start);
         // Each unit that had a copy of an inline function may claim the one that was linked.
         ranges.dedup_by_key(|(range, _)| range.start);
-        (info.units, info.ranges) = (units, ranges);
+        info.units = units;
+        info.ranges = ranges;
         info
     }
 
@@ -76,7 +77,7 @@ impl DebugInfo {
         let unit = self.unit_at(start)?;
         let definitions = unit.definitions.get_or_init(|| {
             definitions::read(&self.dwarf(file), unit.offset, |inside| {
-                Some(unit_around(&self.units, inside)?.offset)
+                Some(unit_containing(&self.units, inside)?.offset)
             })
         });
         definitions.get(&start.0).cloned().or_else(|| self.lines(file, unit).first_line_at(start.0))
@@ -89,7 +90,7 @@ impl DebugInfo {
     fn unit_at(&self, address: FileAddress) -> Option<&LazyUnit> {
         let after = self.ranges.partition_point(|(range, _)| range.start <= address.0);
         let (_, offset) = self.ranges[..after].last().filter(|(range, _)| address.0 < range.end)?;
-        unit_around(&self.units, *offset)
+        unit_containing(&self.units, *offset)
     }
 
     fn lines<'a>(&self, file: &ElfFile, unit: &'a LazyUnit) -> &'a LineTable {
@@ -101,7 +102,7 @@ impl DebugInfo {
     }
 }
 
-fn unit_around(units: &[LazyUnit], offset: DebugInfoOffset) -> Option<&LazyUnit> {
+fn unit_containing(units: &[LazyUnit], offset: DebugInfoOffset) -> Option<&LazyUnit> {
     units[..units.partition_point(|unit| unit.offset <= offset)].last()
 }
 
@@ -112,7 +113,7 @@ pub fn parse_unit<'a>(
     dwarf.unit(dwarf.unit_header(at)?)
 }
 
-/// The ranges in `.debug_aranges`, which spare parsing the units that it lists.
+/// The ranges in `.debug_aranges`, which let us avoid parsing the units that it lists.
 fn listed_ranges(dwarf: &Dwarf<'_>) -> Vec<(Range<u64>, DebugInfoOffset)> {
     let mut ranges = Vec::new();
     let mut headers = dwarf.debug_aranges.headers();

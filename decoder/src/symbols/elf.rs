@@ -12,9 +12,10 @@ use object::{CompressionFormat, LittleEndian, Object, ObjectSection, elf};
 
 use super::FileAddress;
 
-/// zlib packs nothing tighter than this. zstd can, but only small sections repeat themselves so.
-const BEST_PACKING: u64 = 1032;
-const ALWAYS_UNPACKED: u64 = 64 << 20;
+/// This is zlib's highest ratio. zstd can exceed it, but only small sections are that repetitive.
+const MAX_COMPRESSION_RATIO: u64 = 1032;
+/// A section up to this size is decompressed whatever its ratio.
+const SMALL_SECTION_BYTES: u64 = 64 << 20;
 
 pub type Elf<'a> = ElfFile64<'a, LittleEndian>;
 
@@ -93,8 +94,8 @@ impl ElfFile {
         let stored = section.compressed_file_range().ok()?;
         if stored.format != CompressionFormat::None {
             // The stated size is allocated before anything is unpacked.
-            let believable = stored.data(self.data()).ok()?.data.len() as u64 * BEST_PACKING;
-            if stored.uncompressed_size > believable.max(ALWAYS_UNPACKED) {
+            let max_size = stored.data(self.data()).ok()?.data.len() as u64 * MAX_COMPRESSION_RATIO;
+            if stored.uncompressed_size > max_size.max(SMALL_SECTION_BYTES) {
                 return None;
             }
             return Some(Section::Decompressed(section.uncompressed_data().ok()?.into_owned()));
@@ -121,7 +122,8 @@ impl ElfFile {
             // A debug file has lost the offsets. Linkers put each segment at the first free offset
             // that is aligned like its address.
             let padding = address.wrapping_sub(previous_end) % header.p_align(LittleEndian).max(1);
-            let (offset, size) = (previous_end.wrapping_add(padding), header.p_memsz(LittleEndian));
+            let offset = previous_end.wrapping_add(padding);
+            let size = header.p_memsz(LittleEndian);
             previous_end = offset.wrapping_add(size);
             Segment { offset, address, size }
         };

@@ -25,17 +25,21 @@ impl LineTable {
         let Some(program) = unit.line_program.clone() else { return LineTable::default() };
         let file_count = program.header().file_names().len() as u64;
         let files = (0..=file_count).map(|index| file_path(unit, index)).collect();
-        let (mut rows, mut sequence) = (Vec::new(), Vec::<Row>::new());
+        let mut rows = Vec::new();
+        let mut sequence: Vec<Row> = Vec::new();
         let mut machine = program.rows();
         while let Ok(Some((_, row))) = machine.next_row() {
-            let (address, ends_sequence) = (row.address(), row.end_sequence());
+            let address = row.address();
+            let ends_sequence = row.end_sequence();
             let line = row.line().filter(|_| !ends_sequence).map_or(0, |line| line.get() as u32);
             while ends_sequence && sequence.pop_if(|last| last.address == address).is_some() {}
             sequence.push(Row { address, file: row.file_index() as u32, line, ends_sequence });
             if ends_sequence {
                 // Linkers move the code that they discard to address 0.
-                let is_linked = sequence[0].address != 0;
-                rows.extend(sequence.drain(..).filter(|_| is_linked));
+                if sequence[0].address != 0 {
+                    rows.append(&mut sequence);
+                }
+                sequence.clear();
             }
         }
         rows.sort_by_key(|row| (row.address, !row.ends_sequence));
@@ -53,7 +57,10 @@ impl LineTable {
     }
 
     fn source(&self, row: &Row) -> Option<SourceLine> {
-        let file = self.files.get(row.file as usize).filter(|_| row.line != 0)?.clone()?;
+        if row.line == 0 {
+            return None;
+        }
+        let file = self.files.get(row.file as usize)?.clone()?;
         Some(SourceLine { file, line: row.line })
     }
 }

@@ -1,10 +1,10 @@
 //! Names and lines of functions, from ELF symbol tables and DWARF.
 
 mod definitions;
+mod demangle;
 mod dwarf;
 mod elf;
 mod lines;
-mod names;
 mod search;
 mod table;
 
@@ -13,9 +13,9 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use crate::trace::{Function, SourceLine};
+pub use demangle::{demangle, is_thunk};
 use dwarf::DebugInfo;
 use elf::{ElfFile, Segment};
-pub use names::{demangle, is_thunk};
 pub use search::{Search, Substitutions};
 use table::SymbolTable;
 

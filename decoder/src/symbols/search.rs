@@ -27,7 +27,8 @@ impl Search {
 
     /// The file that holds what was stripped from `binary`.
     pub(super) fn debug_file(&self, path: &str, binary: &ElfFile) -> Option<ElfFile> {
-        let (build_id, link) = (binary.build_id(), binary.debug_link());
+        let build_id = binary.build_id();
+        let link = binary.debug_link();
         let belongs = |file: &ElfFile| match build_id {
             Some(_) => file.build_id() == build_id,
             None => link.is_some_and(|(_, crc)| crc == crc32(file.data())),
@@ -43,7 +44,7 @@ impl Search {
         build_id: Option<&[u8]>,
         link: Option<&str>,
     ) -> impl Iterator<Item = ElfFile> {
-        let (home, name) = path.rsplit_once('/').unwrap_or((".", path));
+        let (folder, name) = path.rsplit_once('/').unwrap_or((".", path));
         let debug_name = format!("{name}.debug");
         let names = || link.into_iter().chain([debug_name.as_str(), name]);
         let mut paths = Vec::new();
@@ -54,11 +55,11 @@ impl Search {
                 let hashed = format!("{first:02x}/{rest}.debug");
                 paths.extend([dir.join(".build-id").join(&hashed), dir.join(hashed)]);
             }
-            let mirror = dir.join(home.trim_start_matches('/'));
+            let mirror = dir.join(folder.trim_start_matches('/'));
             paths.extend(names().flat_map(|name| [dir.join(name), mirror.join(name)]));
         }
-        let beside =
-            names().flat_map(|name| [format!("{home}/{name}"), format!("{home}/.debug/{name}")]);
+        let beside = names()
+            .flat_map(|name| [format!("{folder}/{name}"), format!("{folder}/.debug/{name}")]);
         paths.extend(beside.filter(|other| other != path).map(PathBuf::from));
         paths.into_iter().filter_map(|path| ElfFile::open(&path).ok())
     }

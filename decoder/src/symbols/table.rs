@@ -34,7 +34,7 @@ impl Entry {
     }
 
     /// Orders aliases so that the name a programmer would write comes first.
-    fn oddness(&self) -> impl Ord {
+    fn alias_rank(&self) -> impl Ord {
         let name = &*self.name;
         let underscores = name.len() - name.trim_start_matches('_').len();
         let is_local = self.scope != Scope::Global;
@@ -59,7 +59,7 @@ impl SymbolTable {
             entries.extend(functions(elf.elf_dynamic_symbol_table()));
         }
         entries.sort_unstable_by(|a, b| {
-            a.start.cmp(&b.start).then_with(|| a.oddness().cmp(&b.oddness()))
+            a.start.cmp(&b.start).then_with(|| a.alias_rank().cmp(&b.alias_rank()))
         });
         entries.dedup_by(|a, b| a.start == b.start && a.name == b.name);
         SymbolTable { entries }
@@ -87,7 +87,8 @@ type ElfSymbols<'a> = object::read::elf::SymbolTable<'a, elf::FileHeader64<Littl
 fn functions(table: &ElfSymbols<'_>) -> impl Iterator<Item = Entry> {
     let mut file_scope = Scope::File(0);
     table.iter().enumerate().filter_map(move |(index, symbol)| {
-        let (kind, start) = (symbol.st_type(), symbol.st_value(LittleEndian));
+        let kind = symbol.st_type();
+        let start = symbol.st_value(LittleEndian);
         let name = || table.symbol_name(LittleEndian, symbol).unwrap_or_default();
         if kind == elf::STT_FILE {
             // Hidden globals, which the linker made local, follow a file with no name.
@@ -120,19 +121,22 @@ fn hot_name(name: &str) -> Option<&str> {
 /// source file's static functions are neighbours.
 fn find_owners(entries: &mut [Entry]) {
     let hot_names = entries.iter().filter_map(|entry| hot_name(&entry.name));
-    let mut namesakes: FxHashMap<&str, Vec<usize>> = hot_names.map(|name| (name, vec![])).collect();
+    let mut entries_by_name: FxHashMap<&str, Vec<usize>> =
+        hot_names.map(|name| (name, vec![])).collect();
     for (index, entry) in entries.iter().enumerate() {
-        if let Some(indices) = namesakes.get_mut(&*entry.name) {
+        if let Some(indices) = entries_by_name.get_mut(&*entry.name) {
             indices.push(index);
         }
     }
     let owner = |(index, part): (usize, &Entry)| {
-        let nearest = namesakes[hot_name(&part.name)?].iter().min_by_key(|&&candidate| {
+        let nearest = entries_by_name[hot_name(&part.name)?].iter().min_by_key(|&&candidate| {
             let scope = entries[candidate].scope;
             (scope != part.scope, scope != Scope::Global, candidate.abs_diff(index))
         })?;
         Some(entries[*nearest].start)
     };
     let owners: Vec<Option<u64>> = entries.iter().enumerate().map(owner).collect();
-    entries.iter_mut().zip(owners).for_each(|(entry, owner)| entry.owner = owner);
+    for (entry, owner) in entries.iter_mut().zip(owners) {
+        entry.owner = owner;
+    }
 }

@@ -5,62 +5,67 @@ use std::ops::{AddAssign, Index, Sub};
 use funtrace_decoder::trace::{Call, FunctionId, Nanos};
 use rustc_hash::FxHashMap;
 
-use crate::digest::Scene;
-use crate::digest::cover::Stretch;
+use crate::digest::FramedTrace;
 use crate::digest::frames::Frame;
-use crate::digest::lane::{Wait, Why};
+use crate::digest::time_range::TimeRange;
+use crate::digest::track::{Wait, WaitKind};
 
 pub const ROOT: usize = 0;
 
-/// Nanoseconds and calls in the mean frame, or a difference between two such.
+/// Nanoseconds and calls per frame, or the difference between two such amounts.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Spent {
-    /// Without the waits for a CPU, which the code at hand is not to blame for.
+pub struct Amount {
+    /// It leaves out waits for a CPU, since the code that was running does not cause them.
     pub time: f64,
     /// The part of `time` spent asleep, or in a slice named as a wait.
     pub blocked: f64,
     pub calls: f64,
 }
 
-impl AddAssign for Spent {
-    fn add_assign(&mut self, more: Spent) {
-        self.time += more.time;
-        self.blocked += more.blocked;
-        self.calls += more.calls;
+impl AddAssign for Amount {
+    fn add_assign(&mut self, other: Amount) {
+        self.time += other.time;
+        self.blocked += other.blocked;
+        self.calls += other.calls;
     }
 }
 
-impl Sub for Spent {
-    type Output = Spent;
+impl Sub for Amount {
+    type Output = Amount;
 
-    fn sub(self, less: Spent) -> Spent {
-        Spent {
-            time: self.time - less.time,
-            blocked: self.blocked - less.blocked,
-            calls: self.calls - less.calls,
+    fn sub(self, other: Amount) -> Amount {
+        Amount {
+            time: self.time - other.time,
+            blocked: self.blocked - other.blocked,
+            calls: self.calls - other.calls,
         }
     }
 }
 
-/// The calls of a function by one path. Direct recursion stays in one node.
+/// The calls of one function that were reached by one path. Direct recursion stays in one node.
 #[derive(Default)]
 pub struct Node<'a> {
     /// `None` for the root, which is the frame.
     pub function: Option<FunctionId>,
     pub parent: usize,
     pub children: Vec<usize>,
-    pub own: Spent,
-    pub total: Spent,
+    /// In the function itself.
+    pub own: Amount,
+    /// In the function and its callees.
+    pub total: Amount,
     pub longest_call: Nanos,
     /// The longest sleep in the function itself, clipped to the frame.
-    pub longest_sleep: Option<(Stretch, &'a Why)>,
+    pub longest_sleep: Option<(TimeRange, &'a WaitKind)>,
+    /// The nanoseconds that the function itself waited for a CPU.
     pub cpu_wait: f64,
+    /// Whether its name, or that of a caller, says that it waits.
     is_named_wait: bool,
 }
 
 pub struct Breakdown<'a> {
     /// A parent comes before its children.
     nodes: Vec<Node<'a>>,
+    /// The child of each node for each function.
     paths: FxHashMap<(usize, FunctionId), usize>,
     /// Calls of the functions whose hooks were off in some frames. They count as their callers' time.
     pub culled_calls: f64,
@@ -75,30 +80,32 @@ impl<'a> Index<usize> for Breakdown<'a> {
 }
 
 impl<'a> Breakdown<'a> {
-    /// The mean of these frames, each seen on the thread that comes with it.
-    pub fn new(scene: &'a Scene, frames: &[(&Frame, usize)]) -> Breakdown<'a> {
+    /// The mean of these frames. Each comes with the index of the track whose calls are added up.
+    pub fn new(framed: &'a FramedTrace, frames: &[(&Frame, usize)]) -> Breakdown<'a> {
         let mut tree = Breakdown {
             nodes: vec![Node::default()],
             paths: FxHashMap::default(),
             culled_calls: 0.0,
         };
         for &(frame, index) in frames {
-            let lane = &scene.lanes[index];
+            let track = &framed.tracks[index];
             match frame.call {
-                Some(call) => tree.add(scene, frame, index, lane.calls_under(call)),
-                None => tree.add(scene, frame, index, lane.calls_during(frame.stretch)),
+                Some(call) => tree.add_frame(framed, frame, index, track.calls_under(call)),
+                None => tree.add_frame(framed, frame, index, track.calls_during(frame.range)),
             }
         }
         let count = frames.len().max(1) as f64;
         tree.culled_calls /= count;
         for index in (0..tree.nodes.len()).rev() {
             let node = &mut tree.nodes[index];
-            let Spent { time, blocked, calls } = node.own;
+            let Amount { time, blocked, calls } = node.own;
             let blocked = if node.is_named_wait { time } else { blocked };
-            node.own = Spent { time: time / count, blocked: blocked / count, calls: calls / count };
+            node.own =
+                Amount { time: time / count, blocked: blocked / count, calls: calls / count };
             node.cpu_wait /= count;
             node.total += node.own;
-            let (parent, total) = (node.parent, node.total);
+            let parent = node.parent;
+            let total = node.total;
             if index != ROOT {
                 tree.nodes[parent].total += total;
             }
@@ -106,50 +113,54 @@ impl<'a> Breakdown<'a> {
         tree
     }
 
-    fn add(
+    fn add_frame(
         &mut self,
-        scene: &'a Scene,
+        framed: &'a FramedTrace,
         frame: &Frame,
-        lane: usize,
+        track: usize,
         calls: impl Iterator<Item = &'a Call>,
     ) {
-        let (lane, bounds) = (&scene.lanes[lane], frame.stretch);
-        let goes_by_names = !lane.has_states();
-        let mut waits = lane.waits_during(bounds).filter(|_| !goes_by_names).peekable();
+        let track = &framed.tracks[track];
+        let bounds = frame.range;
+        let uses_named_waits = !track.has_states();
+        let mut waits = track.waits_during(bounds).filter(|_| !uses_named_waits).peekable();
         let mut open: Vec<(usize, &Call)> = Vec::new();
         self.nodes[ROOT].own.time += bounds.length().0 as f64;
         for call in calls {
             // A thread logs nothing while it is off its CPU, so one call holds all of a wait.
             while let Some(wait) =
-                waits.next_if(|wait| wait.stretch.clip(bounds).middle() < call.start)
+                waits.next_if(|wait| wait.range.clip(bounds).middle() < call.start)
             {
                 self.add_wait(wait, bounds, &open);
             }
             while open.pop_if(|(_, open)| open.depth() >= call.depth()).is_some() {}
-            if scene.is_culled[call.function.0 as usize] {
+            if framed.is_culled[call.function.0 as usize] {
                 self.culled_calls += 1.0;
                 continue;
             }
             let parent = open.last().map_or(ROOT, |&(node, _)| node);
-            let is_wait = goes_by_names && scene.is_wait[call.function.0 as usize];
+            let is_wait = uses_named_waits && framed.is_wait[call.function.0 as usize];
             let index = self.enter(parent, call.function, is_wait);
-            let length = Stretch::of(call).clip(bounds).length();
+            let length = TimeRange::of(call).clip(bounds).length();
             self.nodes[parent].own.time -= length.0 as f64;
             let node = &mut self.nodes[index];
-            node.own += Spent { time: length.0 as f64, blocked: 0.0, calls: 1.0 };
+            node.own += Amount { time: length.0 as f64, blocked: 0.0, calls: 1.0 };
             node.longest_call = node.longest_call.max(length);
             open.push((index, call));
         }
-        waits.for_each(|wait| self.add_wait(wait, bounds, &open));
+        for wait in waits {
+            self.add_wait(wait, bounds, &open);
+        }
     }
 
+    /// Finds or makes the node for `function` called from `parent`.
     fn enter(&mut self, parent: usize, function: FunctionId, is_wait: bool) -> usize {
         if self.nodes[parent].function == Some(function) {
             return parent;
         }
         *self.paths.entry((parent, function)).or_insert_with(|| {
-            let (index, is_named_wait) =
-                (self.nodes.len(), is_wait || self.nodes[parent].is_named_wait);
+            let index = self.nodes.len();
+            let is_named_wait = is_wait || self.nodes[parent].is_named_wait;
             self.nodes[parent].children.push(index);
             self.nodes.push(Node {
                 function: Some(function),
@@ -161,19 +172,20 @@ impl<'a> Breakdown<'a> {
         })
     }
 
-    fn add_wait(&mut self, wait: &'a Wait, bounds: Stretch, open: &[(usize, &Call)]) {
-        let stretch = wait.stretch.clip(bounds);
-        let holder = open.iter().rfind(|(_, call)| call.end > stretch.middle());
-        let stretch = holder.map_or(stretch, |(_, call)| stretch.clip(Stretch::of(call)));
-        let node = &mut self.nodes[holder.map_or(ROOT, |&(node, _)| node)];
-        let length = stretch.length().0 as f64;
-        if let Why::Cpu { .. } = wait.why {
+    /// Charges a wait to the innermost of the `open` calls that was in progress at its middle.
+    fn add_wait(&mut self, wait: &'a Wait, bounds: TimeRange, open: &[(usize, &Call)]) {
+        let range = wait.range.clip(bounds);
+        let waiter = open.iter().rfind(|(_, call)| call.end > range.middle());
+        let range = waiter.map_or(range, |(_, call)| range.clip(TimeRange::of(call)));
+        let node = &mut self.nodes[waiter.map_or(ROOT, |&(node, _)| node)];
+        let length = range.length().0 as f64;
+        if let WaitKind::Cpu { .. } = wait.kind {
             node.cpu_wait += length;
             node.own.time -= length;
         } else {
             node.own.blocked += length;
-            if node.longest_sleep.is_none_or(|(longest, _)| longest.length() < stretch.length()) {
-                node.longest_sleep = Some((stretch, &wait.why));
+            if node.longest_sleep.is_none_or(|(longest, _)| longest.length() < range.length()) {
+                node.longest_sleep = Some((range, &wait.kind));
             }
         }
     }
@@ -200,16 +212,17 @@ impl<'a> Breakdown<'a> {
     }
 
     /// The longest sleep in or under a node.
-    pub fn longest_sleep(&self, top: usize) -> Option<(Stretch, &'a Why)> {
-        let (mut pending, mut sleeps) = (vec![top], Vec::new());
+    pub fn longest_sleep(&self, top: usize) -> Option<(TimeRange, &'a WaitKind)> {
+        let mut pending = vec![top];
+        let mut sleeps = Vec::new();
         while let Some(node) = pending.pop() {
             sleeps.extend(self[node].longest_sleep);
             pending.extend(&self[node].children);
         }
-        sleeps.into_iter().max_by_key(|(stretch, _)| stretch.length())
+        sleeps.into_iter().max_by_key(|(range, _)| range.length())
     }
 
-    /// By any path.
+    /// The calls of a function, summed over all the paths that reach it.
     pub fn calls_of(&self, function: Option<FunctionId>) -> f64 {
         self.nodes.iter().filter(|node| node.function == function).map(|node| node.own.calls).sum()
     }

@@ -1,23 +1,28 @@
 //! Why the slow frames were slow.
+//!
+//! `breakdown` turns a frame into a tree of call paths, and `compare` finds where a slow frame's
+//! tree differs from the typical one. `explain` adds the thread's state to each difference and
+//! drops what noise would explain. `sentences` writes the result.
 
 mod breakdown;
 mod compare;
 mod explain;
 mod pauses;
+mod sentences;
 mod waker;
-mod words;
 
 use std::mem::discriminant;
 
 use serde::Serialize;
 
-use super::Scene;
+use super::FramedTrace;
 use compare::Change;
 use explain::{Cause, Explainer};
 
 /// At most this many of the slow frames are examined, unless more are to be listed.
-const MOST_EXAMINED: usize = 200;
+const MAX_EXAMINED: usize = 200;
 
+/// The causes of the slow frames.
 #[derive(Debug, Serialize)]
 pub struct Verdict {
     /// Paragraphs of Markdown.
@@ -29,65 +34,76 @@ pub struct Verdict {
     pub causes: Vec<Cause>,
 }
 
-/// The slow frames that no cause in the verdict accounts for.
+/// The numbers of slow frames that no cause in the verdict accounts for.
 #[derive(Default)]
-struct Remainder {
+struct OmittedFrames {
+    /// Noise would explain their delay.
     noisy: usize,
     /// Those of the noisy frames that ran before their hooks were culled.
     before_culling: usize,
-    /// Paused at scattered places.
+    /// The machine paused them, at scattered places.
     paused: usize,
+    /// Their causes did not fit in the list.
     other_causes: usize,
     unexamined: usize,
 }
 
 impl Verdict {
-    pub(super) fn new(scene: &Scene, most_causes: usize) -> Verdict {
-        let (frames, explainer) = (&scene.frames, Explainer::new(scene));
+    pub(super) fn new(framed: &FramedTrace, max_causes: usize) -> Verdict {
+        let frames = &framed.frames;
+        let explainer = Explainer::new(framed);
         let slow_frames = frames.all.iter().filter(|frame| frame.length() >= frames.slow).count();
         let compared = explainer.has_typical_frame();
         let examined = match slow_frames {
-            0 => usize::from(!compared && frames.focus.is_none()),
-            _ => slow_frames.min(MOST_EXAMINED.max(most_causes)),
+            // With nothing to compare it with, the slowest frame is described even if it is not slow.
+            0 if !compared && frames.focus.is_none() => 1,
+            _ => slow_frames.min(MAX_EXAMINED.max(max_causes)),
         };
-        let mut causes: Vec<Cause> = Vec::new();
-        let mut remainder =
-            Remainder { unexamined: slow_frames.saturating_sub(examined), ..Remainder::default() };
         let mut explained: Vec<Cause> =
             frames.slowest(examined).into_iter().map(|frame| explainer.explain(frame)).collect();
+
+        let mut omitted = OmittedFrames {
+            unexamined: slow_frames.saturating_sub(examined),
+            ..OmittedFrames::default()
+        };
         if compared && frames.function.is_some() {
-            remainder.paused = pauses::remove_scattered(&mut explained);
+            omitted.paused = pauses::remove_scattered(&mut explained);
         }
+        let mut causes: Vec<Cause> = Vec::new();
         for cause in explained {
             if compared && cause.findings.is_empty() {
-                remainder.noisy += 1;
-                remainder.before_culling += usize::from(cause.calls_since_culled > 0);
+                omitted.noisy += 1;
+                omitted.before_culling += usize::from(cause.calls_since_culled > 0);
             } else if let Some(known) = causes.iter_mut().find(|known| is_similar(known, &cause)) {
                 known.similar_frames.push(cause.frame);
-            } else if causes.len() < most_causes.max(1) {
+            } else if causes.len() < max_causes.max(1) {
                 causes.push(cause);
             } else {
-                remainder.other_causes += 1;
+                omitted.other_causes += 1;
             }
         }
         let mut verdict = Verdict { text: Vec::new(), slow_frames, compared, causes };
-        verdict.text = words::paragraphs(scene, &verdict, &remainder, explainer.noise());
+        verdict.text = sentences::paragraphs(framed, &verdict, &omitted, explainer.noise());
         verdict
     }
 }
 
+/// Whether the main findings of two frames are of the same kind, and in the same function.
 fn is_similar(a: &Cause, b: &Cause) -> bool {
-    let gist = |cause: &Cause| {
-        // A presenting thread may wait in the same place for different reasons.
-        let elsewhere = cause.findings.iter().find(|finding| finding.thread.is_some());
-        let finding = elsewhere.or(cause.findings.first())?;
-        let place =
-            finding.path.last().filter(|_| finding.change != Change::WaitingForCpu).cloned();
+    let main_finding = |cause: &Cause| {
+        // A presenting thread may wait in the same place for different reasons, so a finding on
+        // another thread says more.
+        let on_other_thread = cause.findings.iter().find(|finding| finding.thread.is_some());
+        let finding = on_other_thread.or(cause.findings.first())?;
+        let function = match finding.change {
+            Change::WaitingForCpu => None,
+            _ => finding.path.last().cloned(),
+        };
         let callee = match &finding.change {
             Change::MoreCalls { callee, .. } => callee.clone(),
             _ => None,
         };
-        Some((discriminant(&finding.change), finding.state, place, callee))
+        Some((discriminant(&finding.change), finding.state, function, callee))
     };
-    gist(a) == gist(b)
+    main_finding(a) == main_finding(b)
 }

@@ -6,16 +6,16 @@ mod timeline;
 use funtrace_decoder::trace::Nanos;
 use serde_json::Value;
 
-use super::lane::ThreadName;
 use super::stacks::{Share, Stacks};
 use super::summary::Identity;
 use super::threads::Activity;
+use super::track::ThreadName;
 use super::{Body, Digest};
 use crate::text::escape::{markdown_code, shorten};
 use crate::text::{escape, units};
 
 /// A C++ name can run to thousands of characters. The JSON has them whole.
-const LONGEST_NAME: usize = 100;
+const MAX_NAME_WIDTH: usize = 100;
 
 impl Digest {
     pub fn to_markdown(&self) -> String {
@@ -75,10 +75,8 @@ impl Page {
 
 fn write_stacks(page: &mut Page, stacks: &Stacks) {
     page.add("## Sampled stacks");
-    let (samples, truncated) = (
-        units::counted(stacks.samples.round() as u64, "sample"),
-        units::percent(stacks.truncated_percent),
-    );
+    let samples = units::counted(stacks.samples.round() as u64, "sample");
+    let truncated = units::percent(stacks.truncated_percent);
     page.add(format!("{samples}, {truncated} of them truncated. Totals leave out the functions that every complete stack has."));
     let row = |share: &Share| [units::percent(share.percent), code(&share.name)];
     page.table(["Self:", "Function"], stacks.by_self.iter().map(row));
@@ -86,7 +84,7 @@ fn write_stacks(page: &mut Page, stacks: &Stacks) {
 }
 
 pub fn code(name: &str) -> String {
-    markdown_code(&shorten(name, LONGEST_NAME))
+    markdown_code(&shorten(name, MAX_NAME_WIDTH))
 }
 
 pub fn time(nanos: u64) -> String {
@@ -119,12 +117,12 @@ pub fn activity(activity: Activity) -> &'static str {
 
 /// `a, b and c`, or the first few and how many more.
 pub fn listed(items: impl ExactSizeIterator<Item = String>) -> String {
-    const MOST: usize = 5;
-    let more = items.len().saturating_sub(MOST) as u64;
-    let mut items: Vec<String> = items
-        .take(MOST)
-        .chain((more > 0).then(|| format!("{} more", units::count(more))))
-        .collect();
+    const MAX_LISTED: usize = 5;
+    let more = items.len().saturating_sub(MAX_LISTED) as u64;
+    let mut items: Vec<String> = items.take(MAX_LISTED).collect();
+    if more > 0 {
+        items.push(format!("{} more", units::count(more)));
+    }
     let last = items.pop().unwrap_or_default();
     if items.is_empty() { last } else { format!("{} and {last}", items.join(", ")) }
 }

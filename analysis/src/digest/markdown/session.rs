@@ -18,7 +18,10 @@ pub fn write(page: &mut Page, session: &Session) {
     };
     let p99 = trend("Frame p99", |interval| interval.measures.frame_ms?.p99);
     let gpu = trend("GPU busy per present", |interval| interval.measures.gpu_busy_ms_per_present);
-    page.blocks.extend(p99.into_iter().chain(gpu).reduce(|first, second| first + "\n" + &second));
+    let trends: Vec<String> = p99.into_iter().chain(gpu).collect();
+    if !trends.is_empty() {
+        page.add(trends.join("\n"));
+    }
 
     page.add("## Intervals");
     let headings = [
@@ -51,7 +54,8 @@ pub fn write(page: &mut Page, session: &Session) {
 }
 
 fn row(interval: &Interval) -> [String; 12] {
-    let (measures, frame) = (&interval.measures, interval.measures.frame_ms.unwrap_or_default());
+    let measures = &interval.measures;
+    let frame = measures.frame_ms.unwrap_or_default();
     let seconds = |seconds: f64| format!("{seconds:.1} s");
     [
         interval.interval.to_string(),
@@ -76,7 +80,8 @@ fn row(interval: &Interval) -> [String; 12] {
 /// A bar for each value, from the least to the greatest, and a dot where one is missing.
 fn sparkline(values: &[Option<f64>]) -> Option<String> {
     let known = || values.iter().flatten().copied();
-    let (least, most) = (known().reduce(f64::min)?, known().reduce(f64::max)?);
+    let least = known().reduce(f64::min)?;
+    let most = known().reduce(f64::max)?;
     let top = BARS.len() - 1;
     let bar = |value: f64| {
         BARS[(((value - least) / (most - least) * top as f64).round() as usize).min(top)]

@@ -5,22 +5,26 @@ use crate::digest::gpu::GpuBatch;
 use crate::digest::slices::{Slices, SlowFrame};
 use crate::digest::summary::Capture;
 use crate::digest::threads::{Activity, LongWait, ThreadTimes};
-use crate::digest::{Choice, FrameFacts, Timeline};
+use crate::digest::{FrameFacts, FrameSource, Timeline};
 use crate::text::units::{count, counted};
 
-/// A server may have had thousands.
-const MOST_THREADS: usize = 64;
+/// The table lists no more than this, since a server may have had thousands of threads.
+const MAX_THREADS: usize = 64;
 
 pub fn write(page: &mut Page, timeline: &Timeline) {
     if let Some(capture) = &timeline.capture {
         write_capture(page, capture);
     }
-    timeline.cause.text.iter().for_each(|paragraph| page.add(paragraph));
+    for paragraph in &timeline.cause.text {
+        page.add(paragraph);
+    }
     write_losses(page, timeline);
     write_frames(page, &timeline.frames);
     if !timeline.slowest_frames.is_empty() {
         page.add("## Slowest frames");
-        timeline.slowest_frames.iter().for_each(|frame| write_slow_frame(page, frame));
+        for frame in &timeline.slowest_frames {
+            write_slow_frame(page, frame);
+        }
     }
     if !timeline.threads.is_empty() {
         write_threads(page, &timeline.threads);
@@ -52,7 +56,8 @@ pub fn write(page: &mut Page, timeline: &Timeline) {
 }
 
 fn write_capture(page: &mut Page, capture: &Capture) {
-    let (window, measures) = (capture.window.as_ref(), &capture.measures);
+    let window = capture.window.as_ref();
+    let measures = &capture.measures;
     let frame = measures.frame_ms.unwrap_or_default();
     let labelled =
         |label: &str, value: Option<f64>| value.map(|value| format!("{label} {}", millis(value)));
@@ -103,12 +108,15 @@ fn write_frames(page: &mut Page, frames: &FrameFacts) {
     page.add("## Frames");
     let call = format!("A frame is one call of {}", or_blank(frames.function.as_deref(), code));
     let mut text = match frames.chosen_by {
-        Choice::Presents => "A frame is the time from one `present` to the next.".to_owned(),
-        Choice::Guess => format!("{call}, chosen automatically; `--frame` names another function."),
-        Choice::Flag | Choice::Slowest => format!("{call}."),
+        FrameSource::Presents => "A frame is the time from one `present` to the next.".to_owned(),
+        FrameSource::Guess => {
+            format!("{call}, chosen automatically; `--frame` names another function.")
+        }
+        FrameSource::Flag | FrameSource::Slowest => format!("{call}."),
     };
     if let Some(calls) = frames.calls_seen {
-        let (calls, median) = (counted(calls, "call"), time(frames.typical_ns));
+        let calls = counted(calls, "call");
+        let median = time(frames.typical_ns);
         text += &format!(
             " The run made {calls}, with a median of {median}. The figures below cover only those in the file."
         );
@@ -129,7 +137,8 @@ fn write_frames(page: &mut Page, frames: &FrameFacts) {
 }
 
 fn write_slow_frame(page: &mut Page, frame: &SlowFrame) {
-    let (bound, length) = (if frame.cut { "at least " } else { "" }, time(frame.time_ns));
+    let bound = if frame.cut { "at least " } else { "" };
+    let length = time(frame.time_ns);
     page.add(format!("### Frame {}: {bound}{length}, at {}", frame.frame, moment(frame.start_ns)));
     let row = |slices: &Slices| {
         [time(slices.time_ns), code(&slices.name), count(slices.count), thread(&slices.thread)]
@@ -163,11 +172,11 @@ fn write_threads(page: &mut Page, threads: &[ThreadTimes]) {
         "Counters, all frames:",
         "Outermost slices",
     ];
-    page.table(headings, threads.iter().take(MOST_THREADS).map(row));
-    if threads.len() > MOST_THREADS {
+    page.table(headings, threads.iter().take(MAX_THREADS).map(row));
+    if threads.len() > MAX_THREADS {
         page.add(format!(
             "`--json` lists {}.",
-            counted((threads.len() - MOST_THREADS) as u64, "more thread")
+            counted((threads.len() - MAX_THREADS) as u64, "more thread")
         ));
     }
 }
@@ -175,15 +184,16 @@ fn write_threads(page: &mut Page, threads: &[ThreadTimes]) {
 fn wait_row(wait: &LongWait) -> [String; 6] {
     let state = if wait.state == Activity::Waiting { "" } else { activity(wait.state) };
     let waker = or_blank(wait.woken_by.as_ref(), |waker| format!(", woken by {}", thread(waker)));
-    let rival =
-        or_blank(wait.preempted_by.as_ref(), |rival| format!(", preempted by {}", thread(rival)));
+    let preemptor = or_blank(wait.preempted_by.as_ref(), |preemptor| {
+        format!(", preempted by {}", thread(preemptor))
+    });
     [
         time(wait.time_ns),
         or_blank(wait.name.as_deref(), code),
         thread(&wait.thread),
         moment(wait.start_ns),
         or_blank(wait.frame, |frame| frame.to_string()),
-        format!("{state}{waker}{rival}"),
+        format!("{state}{waker}{preemptor}"),
     ]
 }
 

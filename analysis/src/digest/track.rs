@@ -1,34 +1,42 @@
-//! One thread, indexed for questions about a stretch of its time.
+//! A track is one thread of the trace, indexed to find its calls and waits in a range of time.
 
 use std::cell::OnceCell;
 
 use funtrace_decoder::names::Pattern;
-use funtrace_decoder::schedule::{Reason, Span, State, Task, Waker};
+use funtrace_decoder::thread_states::{Reason, Span, State, Task, Waker};
 use funtrace_decoder::trace::{Call, FunctionId, Nanos, Thread, Trace};
 use serde::Serialize;
 
-use super::cover::{Cover, Stretch};
+use super::time_range::{TimeRange, TimeSet};
 use crate::load::Marks;
 use crate::profile::{FIRST_MADE_UP_ID, split_location};
 
-pub struct Lane<'a> {
+pub struct Track<'a> {
     pub thread: &'a Thread,
     /// Disjoint and in order.
     pub waits: Vec<Wait>,
-    /// When the thread's state is known. If never, its waits are told by their names.
-    pub watched: Cover,
+    /// The times at which the thread's state is known. If there are none, waits are recognised by
+    /// their names.
+    pub watched: TimeSet,
+    /// The index of each call's parent, computed on first use.
     parents: OnceCell<Vec<u32>>,
 }
 
 pub struct Wait {
-    pub stretch: Stretch,
-    pub why: Why,
+    pub range: TimeRange,
+    pub kind: WaitKind,
 }
 
-pub enum Why {
+pub enum WaitKind {
+    /// A call whose name says that it waits.
     Named(FunctionId),
-    Asleep { reason: Reason, waker: Option<Waker> },
-    Cpu { preempted_by: Option<Task> },
+    Asleep {
+        reason: Reason,
+        waker: Option<Waker>,
+    },
+    Cpu {
+        preempted_by: Option<Task>,
+    },
 }
 
 /// A thread, as the digest names it.
@@ -46,81 +54,91 @@ impl From<&Task> for ThreadName {
 }
 
 /// A name without the `(file:line)` that a Chrome trace may add.
-pub fn bare(name: &str) -> &str {
+pub fn without_location(name: &str) -> &str {
     split_location(name).map_or(name, |(name, ..)| name)
 }
 
 /// Whether each function is a wait by its name.
 pub fn wait_functions(trace: &Trace, patterns: &[Pattern]) -> Vec<bool> {
     let is_wait = |name: &str| {
-        bare(name).rsplit('.').take(1).any(|last| last.to_ascii_lowercase().contains("wait"))
+        let last_word = without_location(name).rsplit('.').next().unwrap_or_default();
+        last_word.to_ascii_lowercase().contains("wait")
             || name.starts_with("GpuMutex.wait.")
-            || patterns.iter().any(|pattern| pattern.matches(name) || pattern.matches(bare(name)))
+            || patterns
+                .iter()
+                .any(|pattern| pattern.matches(name) || pattern.matches(without_location(name)))
     };
     trace.functions.iter().map(|function| is_wait(&function.name)).collect()
 }
 
-pub fn lanes<'a>(trace: &'a Trace, marks: &Marks, is_wait: &[bool]) -> Vec<Lane<'a>> {
+pub fn index_threads<'a>(trace: &'a Trace, marks: &Marks, is_wait: &[bool]) -> Vec<Track<'a>> {
     let states = trace.schedule.states();
-    let lane = |thread: &'a Thread| {
+    let track = |thread: &'a Thread| {
         let spans = states.get(&thread.tid).map_or(&[][..], Vec::as_slice);
-        let mut watched: Vec<Stretch> = spans.iter().map(stretch_of).collect();
+        let mut watched: Vec<TimeRange> = spans.iter().map(range_of).collect();
         // A Chrome trace may have tracks that are not threads, such as a GPU's.
         if marks.system_trace.is_empty() {
             watched.extend(unbroken_runs(trace, thread, spans));
         }
-        watched.sort_by_key(|stretch| stretch.start);
-        let waits = match watched.is_empty() {
-            true => named_waits(&thread.calls, is_wait),
-            false => spans.iter().filter_map(wait_of).collect(),
+        watched.sort_by_key(|range| range.start);
+        let waits = if watched.is_empty() {
+            named_waits(&thread.calls, is_wait)
+        } else {
+            spans.iter().filter_map(wait_of).collect()
         };
-        Lane { thread, waits, watched: watched.into_iter().collect(), parents: OnceCell::new() }
+        Track { thread, waits, watched: watched.into_iter().collect(), parents: OnceCell::new() }
     };
-    trace.threads.iter().map(lane).collect()
+    trace.threads.iter().map(track).collect()
 }
 
-fn stretch_of(span: &Span) -> Stretch {
-    Stretch { start: span.start, end: span.end }
+fn range_of(span: &Span) -> TimeRange {
+    TimeRange { start: span.start, end: span.end }
 }
 
 fn wait_of(span: &Span) -> Option<Wait> {
-    let why = match span.state.clone() {
+    let kind = match span.state.clone() {
         State::Running { .. } => return None,
-        State::Asleep { reason, waker } => Why::Asleep { reason, waker },
-        State::Waiting { preempted_by } => Why::Cpu { preempted_by },
+        State::Asleep { reason, waker } => WaitKind::Asleep { reason, waker },
+        State::Waiting { preempted_by } => WaitKind::Cpu { preempted_by },
     };
-    Some(Wait { stretch: stretch_of(span), why })
+    Some(Wait { range: range_of(span), kind })
 }
 
 /// A watched thread that makes calls and has no scheduler event kept its CPU throughout.
-fn unbroken_runs(trace: &Trace, thread: &Thread, spans: &[Span]) -> Vec<Stretch> {
+fn unbroken_runs(trace: &Trace, thread: &Thread, spans: &[Span]) -> Vec<TimeRange> {
     let watches = trace.schedule.watches.iter().filter(|watch| watch.pid == thread.pid);
-    let is_unbroken = |watch: &Stretch| {
+    let is_unbroken = |watch: &TimeRange| {
         let span = spans.get(spans.partition_point(|span| span.end <= watch.start));
         let call = thread.calls.get(thread.calls.partition_point(|call| call.start < watch.start));
         span.is_none_or(|span| span.start >= watch.end)
             && call.is_some_and(|call| call.start < watch.end)
     };
-    watches.map(|watch| Stretch { start: watch.from, end: watch.to }).filter(is_unbroken).collect()
+    watches
+        .map(|watch| TimeRange { start: watch.from, end: watch.to })
+        .filter(is_unbroken)
+        .collect()
 }
 
-/// The outermost ones, so that a wait inside a wait counts once.
+/// The outermost calls that are named as waits, so that a wait inside a wait counts once.
 fn named_waits(calls: &[Call], is_wait: &[bool]) -> Vec<Wait> {
     let mut waits: Vec<Wait> = Vec::new();
     if is_wait.contains(&true) {
         for call in calls.iter().filter(|call| is_wait[call.function.0 as usize]) {
-            if waits.last().is_none_or(|last| last.stretch.end <= call.start) {
-                waits.push(Wait { stretch: Stretch::of(call), why: Why::Named(call.function) });
+            if waits.last().is_none_or(|last| last.range.end <= call.start) {
+                waits.push(Wait {
+                    range: TimeRange::of(call),
+                    kind: WaitKind::Named(call.function),
+                });
             }
         }
     }
     waits
 }
 
-impl Lane<'_> {
+impl Track<'_> {
     pub fn name(&self) -> ThreadName {
         let Thread { name, tid, .. } = self.thread;
-        ThreadName { name: name.clone(), tid: Some(*tid).filter(|&tid| tid < FIRST_MADE_UP_ID) }
+        ThreadName { name: name.clone(), tid: (*tid < FIRST_MADE_UP_ID).then_some(*tid) }
     }
 
     pub fn has_states(&self) -> bool {
@@ -133,7 +151,8 @@ impl Lane<'_> {
         let parents = self.parents.get_or_init(|| parents(calls));
         let latest = calls.partition_point(|call| call.start <= time).checked_sub(1);
         let outwards = std::iter::successors(latest, |&index| {
-            Some(parents[index] as usize).filter(|&parent| parent != index)
+            let parent = parents[index] as usize;
+            (parent != index).then_some(parent)
         });
         let mut stack: Vec<&Call> =
             outwards.map(|index| &calls[index]).filter(|call| call.end > time).collect();
@@ -142,7 +161,7 @@ impl Lane<'_> {
     }
 
     /// The calls that overlap `bounds`, parents first.
-    pub fn calls_during(&self, bounds: Stretch) -> impl Iterator<Item = &Call> {
+    pub fn calls_during(&self, bounds: TimeRange) -> impl Iterator<Item = &Call> {
         let calls = &self.thread.calls;
         let later = &calls[calls.partition_point(|call| call.start < bounds.start)..];
         let earlier =
@@ -156,13 +175,13 @@ impl Lane<'_> {
         self.thread.calls[index + 1..].iter().take_while(move |call| call.depth() > depth)
     }
 
-    pub fn waits_during(&self, bounds: Stretch) -> impl Iterator<Item = &Wait> {
-        let first = self.waits.partition_point(|wait| wait.stretch.end <= bounds.start);
-        self.waits[first..].iter().take_while(move |wait| wait.stretch.start < bounds.end)
+    pub fn waits_during(&self, bounds: TimeRange) -> impl Iterator<Item = &Wait> {
+        let first = self.waits.partition_point(|wait| wait.range.end <= bounds.start);
+        self.waits[first..].iter().take_while(move |wait| wait.range.start < bounds.end)
     }
 }
 
-/// The position of each call's parent. An outermost call has its own.
+/// The position of each call's parent. An outermost call is its own parent.
 fn parents(calls: &[Call]) -> Vec<u32> {
     let mut open: Vec<u32> = Vec::new();
     let parent_of = |(call, index): (&Call, u32)| {

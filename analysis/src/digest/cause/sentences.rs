@@ -1,46 +1,51 @@
-//! The verdict in sentences.
+//! Writes the verdict as sentences of Markdown.
 
 use funtrace_decoder::trace::Nanos;
 
 use super::compare::Change;
 use super::explain::{Cause, Finding};
-use super::waker::Awakening;
-use super::{Remainder, Verdict};
-use crate::digest::Scene;
+use super::waker::Wakeup;
+use super::{OmittedFrames, Verdict};
+use crate::digest::FramedTrace;
 use crate::digest::frames::Frames;
 use crate::digest::markdown::{activity, code, listed, thread, time};
 use crate::digest::threads::Activity;
 use crate::text::units::{count, counted};
 
 pub fn paragraphs(
-    scene: &Scene,
+    framed: &FramedTrace,
     verdict: &Verdict,
-    remainder: &Remainder,
+    omitted: &OmittedFrames,
     noise: Nanos,
 ) -> Vec<String> {
-    let frames = &scene.frames;
-    let teller =
-        Teller { frames, compared: verdict.compared, noise, has_threads: scene.lanes.len() > 1 };
-    let tell = |(position, cause)| teller.cause(cause, position == 0);
-    let mut text: Vec<String> = verdict.causes.iter().enumerate().map(tell).collect();
+    let frames = &framed.frames;
+    let writer = VerdictWriter {
+        frames,
+        compared: verdict.compared,
+        noise,
+        has_threads: framed.tracks.len() > 1,
+    };
+    let causes = verdict.causes.iter().enumerate();
+    let mut text: Vec<String> =
+        causes.map(|(position, cause)| writer.cause(cause, position == 0)).collect();
     let mut findings = verdict.causes.iter().flat_map(|cause| &cause.findings);
     let mut closing = Vec::new();
-    let noisy = (remainder.noisy + remainder.paused) as u64;
+    let noisy = (omitted.noisy + omitted.paused) as u64;
     if text.is_empty() {
-        text.push(teller.no_cause(remainder));
+        text.push(writer.no_cause(omitted));
     } else if noisy > 0 {
         let others = counted(noisy, "other slow frame");
         closing.push(format!(
             "The delay in {others} is too small or too scattered to tell from noise."
         ));
     }
-    if remainder.other_causes > 0 {
-        let others = counted(remainder.other_causes as u64, "more slow frame");
+    if omitted.other_causes > 0 {
+        let others = counted(omitted.other_causes as u64, "more slow frame");
         closing.push(format!("`--frames` shows the causes of {others}."));
     }
-    if remainder.unexamined > 0 {
-        let (slow, examined) =
-            (verdict.slow_frames as u64, (verdict.slow_frames - remainder.unexamined) as u64);
+    if omitted.unexamined > 0 {
+        let slow = verdict.slow_frames as u64;
+        let examined = slow - omitted.unexamined as u64;
         closing.push(format!(
             "Of {} slow frames, the slowest {} were examined.",
             count(slow),
@@ -50,19 +55,22 @@ pub fn paragraphs(
     if findings.any(|finding| finding.state == Activity::Unknown) {
         text[0] += " The trace lacks thread states, so it cannot tell running from sleeping or waiting for a CPU.";
     }
-    closing.extend(tail_call(scene));
-    text.extend((!closing.is_empty()).then(|| closing.join(" ")));
+    closing.extend(tail_call_warning(framed));
+    if !closing.is_empty() {
+        text.push(closing.join(" "));
+    }
     text
 }
 
-/// A call that begins the instant a frame ends, and outlasts every frame, may be its last part.
-fn tail_call(scene: &Scene) -> Option<String> {
-    const INSTANT: Nanos = Nanos(100);
-    let frames = &scene.frames;
+/// Warns of a call that begins just as a frame ends and is longer than any frame. It may be a tail
+/// call, whose time belongs to the frame.
+fn tail_call_warning(framed: &FramedTrace) -> Option<String> {
+    const MAX_GAP: Nanos = Nanos(100);
+    let frames = &framed.frames;
     let followers = frames.all.iter().filter_map(|frame| {
-        let (before, after) = scene.trace.threads[frame.lane].calls.split_at(frame.call? + 1);
-        let next = after.iter().find(|call| call.start >= frame.stretch.end)?;
-        (next.start - frame.stretch.end < INSTANT && next.depth() == before.last()?.depth())
+        let (before, after) = framed.trace.threads[frame.track].calls.split_at(frame.call? + 1);
+        let next = after.iter().find(|call| call.start >= frame.range.end)?;
+        (next.start - frame.range.end < MAX_GAP && next.depth() == before.last()?.depth())
             .then_some(next)
     });
     let longest = followers
@@ -71,24 +79,24 @@ fn tail_call(scene: &Scene) -> Option<String> {
     Some(format!(
         "{} began as one of these calls ended, and took {}. If that is a tail call, compile with \
          `-fno-optimize-sibling-calls` to count it in.",
-        code(&scene.trace[longest.function].name),
+        code(&framed.trace[longest.function].name),
         time(longest.duration().0)
     ))
 }
 
-struct Teller<'a> {
+struct VerdictWriter<'a> {
     frames: &'a Frames,
     compared: bool,
     noise: Nanos,
     has_threads: bool,
 }
 
-impl Teller<'_> {
+impl VerdictWriter<'_> {
     fn noun(&self) -> &'static str {
         if self.frames.function.is_some() { "call" } else { "frame" }
     }
 
-    fn no_cause(&self, remainder: &Remainder) -> String {
+    fn no_cause(&self, omitted: &OmittedFrames) -> String {
         let frames = self.frames;
         let all =
             counted(frames.focus.map_or(frames.all.len() as u64, |all| all.calls), self.noun());
@@ -96,13 +104,14 @@ impl Teller<'_> {
             .function
             .as_ref()
             .map_or(String::new(), |function| format!(" of {}", code(function)));
-        let (max, typical) = (time(frames.percentiles.max.0), time(frames.typical.0));
-        let reason = match remainder {
-            Remainder { paused: 1.., .. } => {
+        let max = time(frames.percentiles.max.0);
+        let typical = time(frames.typical.0);
+        let reason = match omitted {
+            OmittedFrames { paused: 1.., .. } => {
                 "but the delays fall in scattered places, as when a thread is interrupted or loses its CPU"
             }
-            Remainder { noisy: 0, .. } => "which is within their usual spread",
-            Remainder { before_culling: 1.., .. } => {
+            OmittedFrames { noisy: 0, .. } => "which is within their usual spread",
+            OmittedFrames { before_culling: 1.., .. } => {
                 "a delay small enough to be noise, or the cost of hooks that were culled later"
             }
             _ => {
@@ -116,11 +125,10 @@ impl Teller<'_> {
 
     fn cause(&self, cause: &Cause, is_first: bool) -> String {
         let frames = self.frames;
-        let subject = frames
-            .function
-            .as_deref()
-            .filter(|_| is_first)
-            .map_or(format!("Frame {}", cause.frame), code);
+        let subject = match &frames.function {
+            Some(function) if is_first => code(function),
+            _ => format!("Frame {}", cause.frame),
+        };
         let mut text = format!(
             "{subject} took {}{}",
             if cause.cut { "at least " } else { "" },
@@ -140,12 +148,16 @@ impl Teller<'_> {
             text += &self
                 .finding(finding, cause.findings[..position].last().is_some_and(is_same_place));
         }
-        let remarks = self.remarks(cause, is_first);
-        remarks.iter().fold(text + ".", |text, remark| text + " " + remark)
+        text += ".";
+        for remark in self.remarks(cause, is_first) {
+            text += &format!(" {remark}");
+        }
+        text
     }
 
     fn remarks(&self, cause: &Cause, is_first: bool) -> Vec<String> {
-        let (frames, mut remarks) = (self.frames, Vec::new());
+        let frames = self.frames;
+        let mut remarks = Vec::new();
         let excess = Nanos(cause.time_ns) - frames.typical;
         if self.compared && cause.unexplained_ns > excess.0 / 10 {
             remarks.push(format!(
@@ -204,33 +216,37 @@ impl Teller<'_> {
     }
 
     fn finding(&self, finding: &Finding, is_same_place: bool) -> String {
-        let (amount, noun, state) = (time(finding.time_ns), self.noun(), state(finding));
+        let amount = time(finding.time_ns);
+        let noun = self.noun();
+        let state = state_phrase(finding);
         let place = match (&finding.path[..], &self.frames.function) {
             ([], Some(function)) => code(function),
             ([], None) => "the frame".to_owned(),
             (calls, _) => path(calls),
         };
-        let own_place = match finding.path.is_empty() && self.frames.function.is_none() {
-            true => "outside any recorded slice".to_owned(),
-            false => format!("in {place} itself"),
+        let own_place = if finding.path.is_empty() && self.frames.function.is_none() {
+            "outside any recorded slice".to_owned()
+        } else {
+            format!("in {place} itself")
         };
         let mut text = match &finding.change {
             Change::RareCall { calls, typical_calls, typical_calls_by_any_path: by_any_path } => {
-                let habit = match (*typical_calls > 0.0, *by_any_path >= 0.5) {
+                let how_often = match (*typical_calls > 0.0, *by_any_path >= 0.5) {
                     (_, false) if *by_any_path == 0.0 => "never enters",
                     (_, false) => "seldom enters",
                     (false, true) => "never reaches by this path",
                     (true, true) => "seldom reaches by this path",
                 };
                 format!(
-                    "{amount} was in {place}{}{state}, which a typical {noun} {habit}",
-                    times(*calls)
+                    "{amount} was in {place}{}{state}, which a typical {noun} {how_often}",
+                    call_count_phrase(*calls)
                 )
             }
             Change::MoreCalls { callee, calls, typical_calls } => {
                 let of =
                     callee.as_ref().map_or(String::new(), |callee| format!(" of {}", code(callee)));
-                let (calls, typical) = (count(*calls), mean_count(*typical_calls));
+                let calls = count(*calls);
+                let typical = mean_count(*typical_calls);
                 format!(
                     "{amount} more was in {place}{state}, which made more calls{of}: {calls} against a typical {typical}"
                 )
@@ -239,7 +255,8 @@ impl Teller<'_> {
                 format!("{amount} more was {own_place}{state}")
             }
             &Change::SlowerCalls { calls, typical_calls, mean_ns, typical_mean_ns, longest_ns } => {
-                let (usual, mean) = (time(typical_mean_ns), time(mean_ns));
+                let usual = time(typical_mean_ns);
+                let mean = time(mean_ns);
                 let how = match calls {
                     1 => format!("one slower call, where a typical one takes {usual}"),
                     _ if longest_ns > finding.time_ns / 4 * 3 && calls > 2 => {
@@ -262,18 +279,25 @@ impl Teller<'_> {
                 mean_count(*typical_calls)
             ),
             Change::WaitingForCpu => {
-                let during = match finding.path.is_empty() {
-                    true => String::new(),
-                    false if is_same_place => " there".to_owned(),
-                    false => format!(" during {place}"),
+                let during = if finding.path.is_empty() {
+                    String::new()
+                } else if is_same_place {
+                    " there".to_owned()
+                } else {
+                    format!(" during {place}")
                 };
-                let rival = finding
+                let preemptor = finding
                     .preempted_by
                     .as_ref()
-                    .map(|rival| format!(", preempted by {}", thread(rival)));
-                format!("{amount} was spent waiting for a CPU{during}{}", rival.unwrap_or_default())
+                    .map(|preemptor| format!(", preempted by {}", thread(preemptor)));
+                format!(
+                    "{amount} was spent waiting for a CPU{during}{}",
+                    preemptor.unwrap_or_default()
+                )
             }
-            Change::Time { calls } => format!("{amount} was in {place}{}{state}", times(*calls)),
+            Change::Time { calls } => {
+                format!("{amount} was in {place}{}{state}", call_count_phrase(*calls))
+            }
             Change::OwnTime => format!("{amount} was {own_place}{state}"),
         };
         if let Some(spot) = &finding.hot_spot {
@@ -281,15 +305,16 @@ impl Teller<'_> {
                 ". Of that, {} was in {}{}",
                 time(spot.time_ns),
                 code(&spot.name),
-                times(spot.calls)
+                call_count_phrase(spot.calls)
             );
         }
-        text + &finding.woken_by.as_ref().map(awakening).unwrap_or_default()
+        text + &finding.woken_by.as_ref().map(wakeup_sentence).unwrap_or_default()
     }
 }
 
-fn state(finding: &Finding) -> String {
-    let (blocked, rest) = (finding.blocked_ns, finding.time_ns - finding.blocked_ns);
+fn state_phrase(finding: &Finding) -> String {
+    let blocked = finding.blocked_ns;
+    let rest = finding.time_ns - blocked;
     match finding.state {
         Activity::Unknown => String::new(),
         state if blocked.min(rest) < finding.time_ns / 5 => format!(", {}", activity(state)),
@@ -300,17 +325,17 @@ fn state(finding: &Finding) -> String {
     }
 }
 
-fn awakening(awakening: &Awakening) -> String {
+fn wakeup_sentence(wakeup: &Wakeup) -> String {
     let innermost = |calls: &[String]| path(&calls[calls.len().saturating_sub(3)..]);
-    match awakening {
-        Awakening::Interrupt => ". A timer or a device woke it".to_owned(),
-        Awakening::Thread { thread: waker, path } if path.is_empty() => {
+    match wakeup {
+        Wakeup::Interrupt => ". A timer or a device woke it".to_owned(),
+        Wakeup::Thread { thread: waker, path } if path.is_empty() => {
             format!(". Thread {} woke it", thread(waker))
         }
-        Awakening::Thread { thread: waker, path } => {
+        Wakeup::Thread { thread: waker, path } => {
             format!(". Thread {} woke it, and had been in {}", thread(waker), innermost(path))
         }
-        Awakening::Coincidence { thread: other, path, before_ns } => format!(
+        Wakeup::Coincidence { thread: other, path, before_ns } => format!(
             ". The trace has no waker, but the sleep ended {} after thread {} left {}",
             time(*before_ns),
             thread(other),
@@ -329,7 +354,7 @@ fn path(calls: &[String]) -> String {
     steps.join(" → ")
 }
 
-fn times(calls: u64) -> String {
+fn call_count_phrase(calls: u64) -> String {
     if calls > 1 { format!(" ({})", counted(calls, "call")) } else { String::new() }
 }
 

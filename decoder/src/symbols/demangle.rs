@@ -47,12 +47,17 @@ fn without_copy_suffixes(suffixes: &str) -> String {
 fn demangle_rust(symbol: &str) -> Option<String> {
     // Rust's older scheme is C++'s with a hash at the end.
     let is_rust = symbol.starts_with("_R") || (symbol.starts_with("_ZN") && symbol.contains("17h"));
-    let parsed = is_rust.then(|| rustc_demangle::try_demangle(symbol).ok())??;
+    if !is_rust {
+        return None;
+    }
+    let parsed = rustc_demangle::try_demangle(symbol).ok()?;
     Bounded::collect(|name| write!(name, "{parsed:#}"))
 }
 
 fn demangle_cpp(symbol: &str) -> Option<String> {
-    let symbol = Some(symbol).filter(|symbol| symbol.starts_with("_Z"))?;
+    if !symbol.starts_with("_Z") {
+        return None;
+    }
     let options = DemangleOptions::new().no_return_type();
     let whole = Symbol::new(symbol).ok().and_then(|parsed| print(&parsed, &options));
     whole.or_else(|| Some(readable_start(symbol)? + "(…)"))

@@ -1,4 +1,4 @@
-//! What one snapshot holds of one thread.
+//! The copy of one thread's ring that one snapshot holds.
 
 use std::borrow::Cow;
 use std::slice;
@@ -10,8 +10,8 @@ use funtrace_format::event::{EventKind, RingEvent, StoredEvent, StoredMark};
 use zerocopy::FromBytes;
 
 #[derive(Default)]
-pub struct Piece<'a> {
-    /// `None` for a piece without events, which only continues an earlier one.
+pub struct RingCopy<'a> {
+    /// `None` for a copy without events, which only continues an earlier one.
     pub id: Option<ThreadId>,
     /// `None` if yosefk/funtrace wrote it.
     pub info: Option<RingInfo>,
@@ -21,12 +21,12 @@ pub struct Piece<'a> {
     pub marks: &'a [u8],
 }
 
-impl<'a> Piece<'a> {
-    pub fn new(id: ThreadId, stored: &'a [u8]) -> Result<Piece<'a>, &'static str> {
+impl<'a> RingCopy<'a> {
+    pub fn new(id: ThreadId, stored: &'a [u8]) -> Result<RingCopy<'a>, &'static str> {
         if !stored.len().is_multiple_of(size_of::<StoredEvent>()) {
             return Err("does not hold a whole number of events");
         }
-        Ok(Piece { id: Some(id), stored: stored.into(), ..Piece::default() })
+        Ok(RingCopy { id: Some(id), stored: stored.into(), ..RingCopy::default() })
     }
 
     /// yosefk/funtrace writes its ring as it lies in memory, unused entries and all.
@@ -34,7 +34,8 @@ impl<'a> Piece<'a> {
         if self.info.is_some() {
             return;
         }
-        (self.stacks, self.marks) = (&[], &[]);
+        self.stacks = &[];
+        self.marks = &[];
         // Unused entries sort first.
         let time = |bytes: &[u8; size_of::<StoredEvent>()]| {
             let event: StoredEvent = zerocopy::transmute!(*bytes);
@@ -44,9 +45,10 @@ impl<'a> Piece<'a> {
         if events.is_sorted_by_key(time) && events.first().map(time) != Some(0) {
             return;
         }
-        // Turned first, so that events of equal time on both sides of the seam keep their order.
-        let seam = events.windows(2).position(|pair| time(&pair[1]) < time(&pair[0]));
-        let (newer, older) = events.split_at(seam.map_or(0, |last| last + 1));
+        // The ring is rotated before it is sorted, so that events of equal time keep their order
+        // across the point where it wrapped.
+        let wrap = events.windows(2).position(|pair| time(&pair[1]) < time(&pair[0]));
+        let (newer, older) = events.split_at(wrap.map_or(0, |last| last + 1));
         let mut ordered = [older, newer].concat();
         ordered.retain(|event| time(event) != 0);
         ordered.sort_by_key(time);
@@ -59,7 +61,7 @@ impl<'a> Piece<'a> {
             .unwrap_or_default()
     }
 
-    /// The number of events, marks aside.
+    /// The number of events, not counting marks.
     pub fn len(&self) -> usize {
         self.stored.len() / size_of::<StoredEvent>()
     }
@@ -78,7 +80,8 @@ impl<'a> Piece<'a> {
 
     /// The events and the marks, in the order that they were logged.
     pub fn events(&self) -> Events<'_> {
-        let (stored, stacks) = (self.stored.as_chunks().0.iter(), self.stacks.as_chunks().0.iter());
+        let stored = self.stored.as_chunks().0.iter();
+        let stacks = self.stacks.as_chunks().0.iter();
         let mut events = Events { stored, stacks, marks: self.marks, index: 0, next_mark: 0 };
         events.find_next_mark();
         events
@@ -112,8 +115,8 @@ impl Events<'_> {
 
     #[cold]
     fn take_mark(&mut self) -> Option<RingEvent> {
-        let mark;
-        (mark, self.marks) = StoredMark::read_from_prefix(self.marks).ok()?;
+        let (mark, rest) = StoredMark::read_from_prefix(self.marks).ok()?;
+        self.marks = rest;
         self.find_next_mark();
         Some(mark.unpack())
     }

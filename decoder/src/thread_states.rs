@@ -12,11 +12,12 @@ pub struct Task {
     pub name: Arc<str>,
 }
 
+/// Something that a task did on a CPU, decoded from a stored `SchedEvent`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Event {
+pub struct TaskEvent {
     pub time: Nanos,
     pub cpu: u32,
-    /// Who was on the CPU.
+    /// The task that was on the CPU.
     pub task: Task,
     pub action: Action,
 }
@@ -45,7 +46,7 @@ pub enum Reason {
     Exit,
 }
 
-/// A stretch of time for which the trace has every scheduler event of a process.
+/// A range of time for which the trace has every scheduler event of a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Watch {
     pub pid: u64,
@@ -53,11 +54,13 @@ pub struct Watch {
     pub to: Nanos,
 }
 
+/// A trace's scheduler events, from which the threads' states follow.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Schedule {
     /// Ordered by time.
-    pub events: Vec<Event>,
-    /// The pid of each thread whose states are known, by tid. Other tasks are only met in passing.
+    pub events: Vec<TaskEvent>,
+    /// The pid of each thread whose states are known, by tid. Other tasks appear only in the
+    /// events of these threads.
     pub threads: BTreeMap<u64, u64>,
     /// Ordered by pid and time. Between two watches of a process, events were lost.
     pub watches: Vec<Watch>,
@@ -86,6 +89,7 @@ pub enum Waker {
     Interrupt,
 }
 
+/// A range of time that a thread spent in one state.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Span {
     pub start: Nanos,
@@ -94,6 +98,7 @@ pub struct Span {
 }
 
 impl Action {
+    /// The task that the action is done to.
     pub fn other(&self) -> &Task {
         match self {
             Action::Switch { next: other, .. }
@@ -104,7 +109,7 @@ impl Action {
     }
 }
 
-impl Event {
+impl TaskEvent {
     /// The tids of the threads that the event is about.
     pub fn subjects(&self) -> impl Iterator<Item = u64> {
         let other = self.action.other().tid;
@@ -116,36 +121,39 @@ impl Event {
 impl Schedule {
     /// Each thread's states in order, by tid. Where no span covers a time, the state is unknown.
     pub fn states(&self) -> BTreeMap<u64, Vec<Span>> {
-        let mut events: BTreeMap<u64, Vec<&Event>> = BTreeMap::new();
+        let mut events: BTreeMap<u64, Vec<&TaskEvent>> = BTreeMap::new();
         for event in &self.events {
             for tid in event.subjects().filter(|tid| self.threads.contains_key(tid)) {
                 events.entry(tid).or_default().push(event);
             }
         }
-        let states_of = |(tid, events): (u64, Vec<&Event>)| {
+        let states_of = |(tid, events): (u64, Vec<&TaskEvent>)| {
             let mut spans = Vec::new();
             for watch in self.watches_of(self.threads[&tid]) {
                 let first = events.partition_point(|event| event.time < watch.from);
                 let end = events.partition_point(|event| event.time <= watch.to);
-                follow(tid, &events[first..end.max(first)], watch, &mut spans);
+                add_spans(tid, &events[first..end.max(first)], watch, &mut spans);
             }
             (tid, spans)
         };
         events.into_iter().map(states_of).collect()
     }
 
-    /// The stretches, between two watches of a process, whose events were lost.
+    /// The gaps between two watches of a process, in which its events were lost.
     pub fn losses(&self) -> impl Iterator<Item = Watch> {
         let pairs = self.watches.windows(2).filter(|pair| pair[0].pid == pair[1].pid);
         pairs.map(|pair| Watch { pid: pair[0].pid, from: pair[0].to, to: pair[1].from })
     }
 
-    /// Keeps the time between these two, and of earlier events those that lead to a state at `from`.
+    /// Keeps the time from `from` to `to`. Earlier events that decide a thread's state at `from` are
+    /// moved to that time.
     pub fn crop(&mut self, from: Nanos, to: Nanos) {
         self.watches.retain(|watch| from < watch.to && watch.from < to);
         self.events.truncate(self.events.partition_point(|event| event.time <= to));
         let later = self.events.split_off(self.events.partition_point(|event| event.time <= from));
-        let (earlier, mut settled) = (std::mem::take(&mut self.events), BTreeSet::new());
+        let earlier = std::mem::take(&mut self.events);
+        // The threads whose last switch before `from` has been found.
+        let mut settled = BTreeSet::new();
         for event in earlier.into_iter().rev() {
             let is_watched = |tid: &u64| {
                 let first = self.threads.get(tid).and_then(|&pid| self.watches_of(pid).next());
@@ -155,13 +163,14 @@ impl Schedule {
                 if matches!(event.action, Action::Switch { .. }) {
                     settled.extend(event.subjects());
                 }
-                self.events.push(Event { time: from, ..event });
+                self.events.push(TaskEvent { time: from, ..event });
             }
         }
         self.events.reverse();
         self.events.extend(later);
         for watch in &mut self.watches {
-            (watch.from, watch.to) = (watch.from.max(from), watch.to.min(to));
+            watch.from = watch.from.max(from);
+            watch.to = watch.to.min(to);
         }
     }
 
@@ -180,8 +189,9 @@ impl Schedule {
 }
 
 /// Adds the spans of one thread during one watch.
-fn follow(tid: u64, events: &[&Event], watch: &Watch, spans: &mut Vec<Span>) {
-    let (mut start, mut state) = (watch.from, None);
+fn add_spans(tid: u64, events: &[&TaskEvent], watch: &Watch, spans: &mut Vec<Span>) {
+    let mut start = watch.from;
+    let mut state = None;
     let mut is_first = true;
     let mut has_exited = false;
     for event in events {
@@ -199,12 +209,16 @@ fn follow(tid: u64, events: &[&Event], watch: &Watch, spans: &mut Vec<Span>) {
             }
             (Action::Switch { reason, next }, before) => {
                 let was_running = is_first || matches!(before, Some(State::Running { .. }));
-                (was_running.then_some(State::Running { cpu: event.cpu }), after(*reason, next))
+                (
+                    was_running.then_some(State::Running { cpu: event.cpu }),
+                    state_after_leaving(*reason, next),
+                )
             }
             (Action::Wake { by_interrupt, .. }, Some(State::Asleep { reason, .. })) => {
-                let waker = match by_interrupt {
-                    true => Waker::Interrupt,
-                    false => Waker::Thread(event.task.clone()),
+                let waker = if *by_interrupt {
+                    Waker::Interrupt
+                } else {
+                    Waker::Thread(event.task.clone())
                 };
                 (Some(State::Asleep { reason, waker: Some(waker) }), Some(READY))
             }
@@ -215,14 +229,17 @@ fn follow(tid: u64, events: &[&Event], watch: &Watch, spans: &mut Vec<Span>) {
             }
         };
         spans.extend(ended.map(|state| Span { start, end: event.time, state }));
-        (start, state, is_first) = (event.time, next, false);
+        start = event.time;
+        state = next;
+        is_first = false;
     }
     spans.extend(state.map(|state| Span { start, end: watch.to, state }));
 }
 
 const READY: State = State::Waiting { preempted_by: None };
 
-fn after(reason: Reason, next: &Task) -> Option<State> {
+/// The state of a thread that has left its CPU to `next`.
+fn state_after_leaving(reason: Reason, next: &Task) -> Option<State> {
     match reason {
         Reason::Preempted => {
             Some(State::Waiting { preempted_by: (next.tid != 0).then(|| next.clone()) })
@@ -240,12 +257,12 @@ mod tests {
         Task { tid, name: format!("t{tid}").into() }
     }
 
-    fn switch(time: u64, from: u64, reason: Reason, to: u64) -> Event {
+    fn switch(time: u64, from: u64, reason: Reason, to: u64) -> TaskEvent {
         let action = Action::Switch { reason, next: task(to) };
-        Event { time: Nanos(time), cpu: 0, task: task(from), action }
+        TaskEvent { time: Nanos(time), cpu: 0, task: task(from), action }
     }
 
-    fn spans_of_thread_1(events: Vec<Event>, watches: &[(u64, u64)]) -> Vec<(u64, u64, State)> {
+    fn spans_of_thread_1(events: Vec<TaskEvent>, watches: &[(u64, u64)]) -> Vec<(u64, u64, State)> {
         let watch = |&(from, to)| Watch { pid: 1, from: Nanos(from), to: Nanos(to) };
         let watches = watches.iter().map(watch).collect();
         let states = Schedule { events, threads: [(1, 1)].into(), watches }.states();
@@ -260,7 +277,7 @@ mod tests {
         let wake = Action::Wake { woken: task(1), by_interrupt: false };
         let events = vec![
             switch(10, 1, Reason::Sleep, 2),
-            Event { time: Nanos(20), cpu: 0, task: task(2), action: wake },
+            TaskEvent { time: Nanos(20), cpu: 0, task: task(2), action: wake },
             switch(30, 2, Reason::Sleep, 1),
             switch(40, 1, Reason::Preempted, 3),
             switch(50, 3, Reason::Sleep, 1),

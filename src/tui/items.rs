@@ -28,7 +28,7 @@ pub enum Key {
 }
 
 /// What the current profile says about an item.
-pub struct Facts {
+pub struct ItemInfo {
     pub kind: Kind,
     pub name: Rc<str>,
     pub event: EventId,
@@ -40,12 +40,19 @@ pub struct Facts {
     pub callers: Vec<NodeId>,
 }
 
-type Children = Vec<(Key, Facts)>;
+type Children = Vec<(Key, ItemInfo)>;
 
-impl Facts {
-    pub fn new(kind: Kind, name: &str, event: EventId, total: Cost) -> Facts {
-        let (nodes, callers) = (Vec::new(), Vec::new());
-        Facts { kind, name: name.into(), event, total, self_cost: Cost::ZERO, nodes, callers }
+impl ItemInfo {
+    pub fn new(kind: Kind, name: &str, event: EventId, total: Cost) -> ItemInfo {
+        ItemInfo {
+            kind,
+            name: name.into(),
+            event,
+            total,
+            self_cost: Cost::ZERO,
+            nodes: Vec::new(),
+            callers: Vec::new(),
+        }
     }
 
     pub fn function(&self) -> Option<Name> {
@@ -56,11 +63,11 @@ impl Facts {
     }
 
     pub fn has_children(&self, tree: &CallTree) -> bool {
-        let counts = |&node: &NodeId| counts(tree, node, self.event);
+        let is_shown = |&node: &NodeId| is_shown_under(tree, node, self.event);
         match self.kind {
             Kind::Root | Kind::Thread(_) => true,
-            Kind::Event => tree.roots().iter().any(counts),
-            Kind::Call(_) => self.nodes.iter().flat_map(|&node| tree.children(node)).any(counts),
+            Kind::Event => tree.roots().iter().any(is_shown),
+            Kind::Call(_) => self.nodes.iter().flat_map(|&node| tree.children(node)).any(is_shown),
             Kind::Caller(_) => {
                 self.callers.iter().any(|&node| tree.profile()[node].parent.is_some())
             }
@@ -68,13 +75,14 @@ impl Facts {
     }
 
     pub fn children(&self, tree: &CallTree) -> Children {
-        let (profile, event) = (tree.profile(), self.event);
+        let profile = tree.profile();
+        let event = self.event;
         match self.kind {
             Kind::Root => {
-                let of = |id: EventId| {
-                    Facts::new(Kind::Event, &profile[id].name, id, tree.event_total(id))
+                let of_event = |id: EventId| {
+                    ItemInfo::new(Kind::Event, &profile[id].name, id, tree.event_total(id))
                 };
-                profile.events().map(of).map(by_name).collect()
+                profile.events().map(of_event).map(by_name).collect()
             }
             Kind::Event => threads(tree, event),
             Kind::Thread(_) => calls(tree, event, self.nodes.iter()),
@@ -101,14 +109,14 @@ pub fn callee(tree: &CallTree, event: &str, function: &str) -> Children {
         return Vec::new();
     };
     let nodes = outermost(tree, |node| tree.function(node) == function);
-    let nodes = nodes.filter(|&node| counts(tree, node, event));
+    let nodes = nodes.filter(|&node| is_shown_under(tree, node, event));
     callers(tree, event, nodes.map(|node| (node, node)))
 }
 
 /// What is under an event when its threads are merged.
 pub fn all_threads(tree: &CallTree, event: EventId) -> Children {
-    let facts = Facts::new(Kind::Thread(None), "all threads", event, tree.event_total(event));
-    vec![by_name(Facts { nodes: tree.roots().to_vec(), ..facts })]
+    let info = ItemInfo::new(Kind::Thread(None), "all threads", event, tree.event_total(event));
+    vec![by_name(ItemInfo { nodes: tree.roots().to_vec(), ..info })]
 }
 
 /// The nodes that match and have no caller that does.
@@ -126,12 +134,12 @@ pub fn outermost(
 }
 
 /// Whether a node is shown under an event. With several events, most nodes belong to only some.
-pub fn counts(tree: &CallTree, node: NodeId, event: EventId) -> bool {
+pub fn is_shown_under(tree: &CallTree, node: NodeId, event: EventId) -> bool {
     tree.profile().events().len() == 1 || !tree.total(node, event).is_zero()
 }
 
-fn by_name(facts: Facts) -> (Key, Facts) {
-    (Key::Name(facts.name.clone()), facts)
+fn by_name(info: ItemInfo) -> (Key, ItemInfo) {
+    (Key::Name(info.name.clone()), info)
 }
 
 fn threads(tree: &CallTree, event: EventId) -> Children {
@@ -142,26 +150,26 @@ fn threads(tree: &CallTree, event: EventId) -> Children {
         None => Key::Name(profile[id].name.as_str().into()),
     };
     let keys: Vec<Key> = profile.threads().map(key).collect();
-    let roots = tree.roots().iter().copied().filter(|&root| counts(tree, root, event));
+    let roots = tree.roots().iter().copied().filter(|&root| is_shown_under(tree, root, event));
     let threads =
         tree.branches(roots, event, |root| profile[root].thread).into_iter().map(|branch| {
-            let facts = Facts::new(
+            let info = ItemInfo::new(
                 Kind::Thread(Some(branch.key)),
                 &profile[branch.key].label(),
                 event,
                 branch.total,
             );
-            (keys[branch.key.index()].clone(), Facts { nodes: branch.nodes, ..facts })
+            (keys[branch.key.index()].clone(), ItemInfo { nodes: branch.nodes, ..info })
         });
     threads.collect()
 }
 
 fn calls<'a>(tree: &CallTree, event: EventId, nodes: impl Iterator<Item = &'a NodeId>) -> Children {
-    let nodes = nodes.copied().filter(|&node| counts(tree, node, event));
+    let nodes = nodes.copied().filter(|&node| is_shown_under(tree, node, event));
     let calls = tree.branches(nodes, event, |node| tree.function(node)).into_iter().map(|branch| {
-        let facts =
-            Facts::new(Kind::Call(branch.key), &tree.profile()[branch.key], event, branch.total);
-        Facts { self_cost: branch.self_cost, nodes: branch.nodes, ..facts }
+        let info =
+            ItemInfo::new(Kind::Call(branch.key), &tree.profile()[branch.key], event, branch.total);
+        ItemInfo { self_cost: branch.self_cost, nodes: branch.nodes, ..info }
     });
     calls.map(by_name).collect()
 }
@@ -172,18 +180,18 @@ fn callers(
     event: EventId,
     pairs: impl Iterator<Item = (NodeId, NodeId)>,
 ) -> Children {
-    let mut merged: FxHashMap<Name, Facts> = FxHashMap::default();
+    let mut merged: FxHashMap<Name, ItemInfo> = FxHashMap::default();
     for (node, caller) in pairs {
         let function = tree.function(caller);
         let new =
-            || Facts::new(Kind::Caller(function), &tree.profile()[function], event, Cost::ZERO);
-        let facts = merged.entry(function).or_insert_with(new);
-        facts.total += tree.total(node, event);
-        facts.self_cost += tree.profile().self_cost(node, event);
-        facts.nodes.push(node);
-        facts.callers.push(caller);
+            || ItemInfo::new(Kind::Caller(function), &tree.profile()[function], event, Cost::ZERO);
+        let info = merged.entry(function).or_insert_with(new);
+        info.total += tree.total(node, event);
+        info.self_cost += tree.profile().self_cost(node, event);
+        info.nodes.push(node);
+        info.callers.push(caller);
     }
     let mut callers: Children = merged.into_values().map(by_name).collect();
-    callers.sort_by_key(|(_, facts)| (Reverse(facts.total), facts.function()));
+    callers.sort_by_key(|(_, info)| (Reverse(info.total), info.function()));
     callers
 }

@@ -1,4 +1,5 @@
-//! From the `FTRACETX` of each snapshot to one [`Schedule`].
+//! Builds a [`Schedule`] from scheduler events in ftrace's text format, which snapshots store in
+//! their `FTRACETX` chunks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,12 +15,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::parse::{Contents, Snapshot};
 use super::timeline::TimeScale;
-use crate::schedule::{Action, Event, Reason, Schedule, Task, Watch};
+use crate::thread_states::{Action, Reason, Schedule, Task, TaskEvent, Watch};
 use crate::trace::{Nanos, Thread};
 
-/// The snapshot's events after its cutoff, about the `chosen` threads or, if none is, about all.
-/// Exactly those threads have a pid.
-pub fn read(snapshot: &Snapshot, chosen: &[u64]) -> SchedExcerpt {
+/// The snapshot's events after its cutoff that are about the `chosen` threads, or about any thread if
+/// none is chosen. In the result, those threads have their pid and all others have pid 0.
+pub fn read_excerpt(snapshot: &Snapshot, chosen: &[u64]) -> SchedExcerpt {
     let events = parse(snapshot.chunk(chunk::FTRACETX));
     let times = || events.iter().map(|event| event.time);
     let from = times().min().unwrap_or(Ticks::NEVER);
@@ -33,7 +34,9 @@ pub fn read(snapshot: &Snapshot, chosen: &[u64]) -> SchedExcerpt {
             SchedExcerpt { events, windows, earlier: parse(snapshot.chunk(chunk::SCHEDPRE)) }
         }
     };
-    excerpt.windows.iter_mut().for_each(|window| window.from = window.from.max(snapshot.cutoff));
+    for window in &mut excerpt.windows {
+        window.from = window.from.max(snapshot.cutoff);
+    }
     excerpt.windows.retain(|window| window.from < window.to);
     excerpt.windows.sort_unstable_by_key(|window| window.from);
 
@@ -54,13 +57,14 @@ pub fn read(snapshot: &Snapshot, chosen: &[u64]) -> SchedExcerpt {
 }
 
 fn parse(text: &[u8]) -> Vec<stored::SchedEvent> {
-    let (mut events, mut has_lost) = (Vec::<stored::SchedEvent>::new(), false);
+    let mut events: Vec<stored::SchedEvent> = Vec::new();
+    let mut has_lost = false;
     for line in String::from_utf8_lossy(text).lines() {
         let Some(event) = stored::SchedEvent::parse(line) else {
             has_lost |= line.starts_with("CPU:") && line.contains("LOST");
             continue;
         };
-        if let Some(last) = events.last().filter(|_| has_lost) {
+        if has_lost && let Some(last) = events.last() {
             events.push(stored::SchedEvent::loss(last.time, event.time));
         }
         events.push(event);
@@ -72,7 +76,7 @@ fn parse(text: &[u8]) -> Vec<stored::SchedEvent> {
 /// The pid of each thread that was watched: those with calls, those that the text gives a pid, and
 /// those that they started.
 fn pids(snapshot: &Snapshot, events: &[stored::SchedEvent]) -> FxHashMap<u32, u32> {
-    let ids = snapshot.pieces.iter().filter_map(|piece| piece.id);
+    let ids = snapshot.copies.iter().filter_map(|copy| copy.id);
     let mut pids: FxHashMap<u32, u32> = ids.map(|id| (id.tid as u32, id.pid as u32)).collect();
     for stored::SchedEvent { kind, task, other, detail, .. } in events {
         if task.pid != 0 {
@@ -90,10 +94,15 @@ fn pids(snapshot: &Snapshot, events: &[stored::SchedEvent]) -> FxHashMap<u32, u3
     pids
 }
 
-pub fn build(contents: &Contents, scale: TimeScale) -> Schedule {
-    let excerpts: Vec<SchedExcerpt> =
-        contents.snapshots.par_iter().map(|snapshot| read(snapshot, &contents.chosen)).collect();
-    let (mut threads, mut windows) = (BTreeMap::new(), Vec::new());
+/// Joins the scheduler events of all the snapshots.
+pub fn build_schedule(contents: &Contents, scale: TimeScale) -> Schedule {
+    let excerpts: Vec<SchedExcerpt> = contents
+        .snapshots
+        .par_iter()
+        .map(|snapshot| read_excerpt(snapshot, &contents.chosen))
+        .collect();
+    let mut threads = BTreeMap::new();
+    let mut windows = Vec::new();
     for (snapshot, excerpt) in contents.snapshots.iter().zip(&excerpts) {
         let mut pids = FxHashSet::from_iter([snapshot.pid()]);
         let tasks =
@@ -143,7 +152,8 @@ pub fn schedule_of_text(text: &str, threads: &[Thread]) -> Schedule {
     let mut events: Vec<stored::SchedEvent> = text.lines().filter_map(parse).collect();
     events.sort_by_key(|event| event.time);
     let pids: FxHashMap<u64, u64> = threads.iter().map(|thread| (thread.tid, thread.pid)).collect();
-    let (mut schedule, mut names) = (Schedule::default(), Names::default());
+    let mut schedule = Schedule::default();
+    let mut names = Names::default();
     let mut open: FxHashMap<u64, usize> = FxHashMap::default();
     for stored in &events {
         let event = names.convert(stored, Nanos(stored.time.0));
@@ -155,7 +165,7 @@ pub fn schedule_of_text(text: &str, threads: &[Thread]) -> Schedule {
                 schedule.watches.len() - 1
             });
             schedule.watches[watch].to = event.time;
-            // We write the idle state where the events break off.
+            // Our JSON output uses the idle state to mark where the events stop.
             if stored.kind == SchedKind::SWITCH
                 && stored.detail == u64::from(b'I')
                 && tid == event.task.tid
@@ -170,7 +180,8 @@ pub fn schedule_of_text(text: &str, threads: &[Thread]) -> Schedule {
     schedule
 }
 
-/// Joins the windows that touch, and gives those on the timeline, each with its start in ticks.
+/// Joins a process's windows that touch. Returns those that are on the timeline, each with its
+/// start in ticks.
 fn merge(
     mut windows: Vec<(u64, TimeWindow)>,
     nanos: impl Fn(Ticks) -> Nanos,
@@ -189,7 +200,7 @@ fn merge(
     watches.filter(|(watch, _)| watch.from < watch.to).collect()
 }
 
-/// One copy of each name.
+/// Interns the names of tasks.
 #[derive(Default)]
 struct Names(FxHashMap<ThreadName, Arc<str>>);
 
@@ -199,7 +210,7 @@ impl Names {
         Task { tid: task.tid.into(), name: self.0.entry(task.name).or_insert_with(text).clone() }
     }
 
-    fn convert(&mut self, event: &stored::SchedEvent, time: Nanos) -> Event {
+    fn convert(&mut self, event: &stored::SchedEvent, time: Nanos) -> TaskEvent {
         let other = self.task(&event.other);
         let reason = match event.detail as u8 {
             b'R' => Reason::Preempted,
@@ -216,6 +227,6 @@ impl Names {
             }
             _ => Action::Rename { renamed: other },
         };
-        Event { time, cpu: event.cpu, task: self.task(&event.task), action }
+        TaskEvent { time, cpu: event.cpu, task: self.task(&event.task), action }
     }
 }
