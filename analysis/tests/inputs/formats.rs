@@ -26,6 +26,16 @@ fn chrome_marks_are_kept_on_request() {
 }
 
 #[test]
+fn frame_and_batch_numbers_may_have_a_decimal_point() {
+    let text = r#"[{"ph":"i","ts":0,"args":{"present":12.0}},{"ph":"i","ts":1,"args":{"present":12.5}},
+        {"ph":"X","ts":0,"dur":1,"args":{"batch":7.0}}]"#;
+    let loader = Loader { keep_marks: true, ..Loader::default() };
+    let Ok(Input::Trace(_, marks)) = loader.read("in", text.as_bytes()) else { panic!() };
+    assert_eq!([marks.instants[0].present, marks.instants[1].present], [Some(12), None]);
+    assert_eq!(marks.batches[0].batch, 7);
+}
+
+#[test]
 fn chrome_times_are_exact_at_any_magnitude() {
     for base in ["", "-", "1700000000000000", "1700000000000000000000"] {
         let (early, late) = if base == "-" { ("5.003", "5.002") } else { ("5.001", "5.002") };

@@ -163,8 +163,11 @@ impl TraceBuilder {
         } else {
             self.functions.intern_bytes(&event.name.unescaped())
         };
-        let batch =
-            if self.keep_marks { event.args.member("batch").and_then(Value::parse) } else { None };
+        let batch = if self.keep_marks {
+            event.args.member("batch").and_then(Value::whole_number)
+        } else {
+            None
+        };
         let track = self.track(event);
         let mut call = Call::new(FunctionId(name.0), start, end);
         call.add_notes(event.notes());
@@ -208,7 +211,7 @@ impl TraceBuilder {
                 time,
                 thread,
                 name,
-                present: event.args.member("present").and_then(Value::parse),
+                present: event.args.member("present").and_then(Value::whole_number),
             });
         }
         Ok(())

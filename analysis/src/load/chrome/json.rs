@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 
+use crate::cost::parse_decimal;
 use crate::load::{Problem, Stream, quoted};
 
 const MAX_NESTING: usize = 256;
@@ -70,6 +71,12 @@ impl<'a> Value<'a> {
 
     pub fn parse<T: std::str::FromStr>(self) -> Option<T> {
         str::from_utf8(self.text).ok()?.parse().ok()
+    }
+
+    /// Reads `600`, and also `600.0`, which writers that have only floating point produce.
+    pub fn whole_number(self) -> Option<i64> {
+        let number = parse_decimal(self.text, 0)?;
+        if number.exact { number.scaled.try_into().ok() } else { None }
     }
 
     /// Visits the members, if this is an object.
