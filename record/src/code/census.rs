@@ -2,6 +2,7 @@
 
 use rayon::prelude::*;
 
+use super::cpu::{self, Instruction};
 use super::layout::Hook;
 use super::{Code, Function};
 
@@ -25,10 +26,12 @@ impl Code {
     pub fn census(&self, data: &[u8]) -> Census {
         let hooks_in = |function: &Function| -> Vec<Hook> {
             let instructions = self.layout.disassemble(data, function);
-            // The runtime and the stubs have jumps to hooks, but no calls.
-            let calls =
-                instructions.iter().filter(|one| !one.is_jmp_near() && !one.is_jmp_near_indirect());
-            calls.filter_map(|one| Some(self.layout.site(data, one)?.0)).collect()
+            let hook_called_by = |instruction: &Instruction| {
+                let (hook, _) = cpu::hook_site(&self.layout, data, instruction)?;
+                // The runtime and the stubs jump to hooks too, without being instrumented.
+                (hook == Hook::Sled || !instruction.is_jump()).then_some(hook)
+            };
+            instructions.iter().filter_map(hook_called_by).collect()
         };
         let all: Vec<_> =
             self.layout.functions.par_iter().map(|(_, function)| hooks_in(function)).collect();

@@ -4,20 +4,23 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use funtrace_arch::xray::{self, Sled};
-use iced_x86::{Decoder, DecoderOptions, Instruction};
 use rustc_hash::FxHashMap;
+
+use super::cpu::{self, Instruction};
+
+pub const POINTER_SIZE: u64 = size_of::<u64>() as u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hook {
-    /// It logs the function that calls it.
+    /// A hook of `-pg`, called before the prologue or after the epilogue. It logs its caller.
     OutsideFrame,
-    /// It logs the function that its first argument names.
+    /// A hook of `-finstrument-functions`. It logs the function that its first argument names.
     InFrame,
-    /// An XRay sled, which calls the first kind once the program has started.
+    /// An XRay sled, which calls a hook of `-pg` once the program has started.
     Sled,
 }
 
-/// In the order of `asm/x86_64/entries.s`, where they follow one other entry.
+/// The hooks in the order of the entry table in `entries.s`, where they start at index 1.
 pub const HOOKS: [(&str, Hook); 4] = [
     ("__fentry__", Hook::OutsideFrame),
     ("__return__", Hook::OutsideFrame),
@@ -34,7 +37,7 @@ impl Hook {
 #[derive(Debug, Default)]
 pub struct Function {
     pub start: u64,
-    /// Its mangled names, the one that traces show first.
+    /// Its mangled names. Traces show the first.
     pub symbols: Vec<String>,
     /// Its body, then any cold parts.
     pub parts: Vec<Range<u64>>,
@@ -52,6 +55,7 @@ impl Function {
     }
 }
 
+/// A range of addresses whose bytes are in the file.
 pub struct Region {
     pub addresses: Range<u64>,
     pub file_offset: u64,
@@ -63,10 +67,10 @@ pub struct Layout {
     pub functions: BTreeMap<u64, Function>,
     /// The hooks that the file itself defines.
     pub hooks: FxHashMap<u64, Hook>,
-    /// The words that will hold the address of a hook.
-    pub hook_words: FxHashMap<u64, Hook>,
-    /// The words that will hold an address in this file, where a relocation says so.
-    pub words: FxHashMap<u64, u64>,
+    /// The pointers, such as GOT entries, that will hold the address of a hook.
+    pub hook_pointers: FxHashMap<u64, Hook>,
+    /// The pointers that a relocation will set to an address in this file, and their values.
+    pub pointers: FxHashMap<u64, u64>,
     pub sleds: FxHashMap<u64, Sled>,
 }
 
@@ -86,9 +90,10 @@ impl Layout {
         Some((offset, data.get(offset..)?.get(..(region.addresses.end - address) as usize)?))
     }
 
-    pub fn word(&self, data: &[u8], address: u64) -> Option<u64> {
+    /// The value that the pointer at `address` will have, as an address in the file.
+    pub fn pointer_at(&self, data: &[u8], address: u64) -> Option<u64> {
         let stored = || Some(u64::from_le_bytes(*self.locate(data, address)?.1.first_chunk()?));
-        self.words.get(&address).copied().or_else(stored)
+        self.pointers.get(&address).copied().or_else(stored)
     }
 
     /// The instructions in `range`, up to the first thing that is not one.
@@ -99,8 +104,7 @@ impl Layout {
     ) -> impl Iterator<Item = Instruction> {
         let bytes = self.locate(data, range.start).map_or(&[][..], |(_, bytes)| bytes);
         let bytes = &bytes[..bytes.len().min(range.end.saturating_sub(range.start) as usize)];
-        let decoder = Decoder::with_ip(64, bytes, range.start, DecoderOptions::NONE);
-        decoder.into_iter().take_while(|instruction| !instruction.is_invalid())
+        cpu::disassemble(bytes, range.start)
     }
 
     pub fn disassemble(&self, data: &[u8], function: &Function) -> Vec<Instruction> {

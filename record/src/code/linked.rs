@@ -12,8 +12,8 @@ use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, ObjectSymb
 use object::{RelocationFlags, RelocationTarget, SectionKind, elf};
 use zerocopy::FromBytes;
 
-use super::layout::{HOOKS, Hook, Layout, Region};
-use super::{Code, Function, Sites};
+use super::layout::{HOOKS, Hook, Layout, POINTER_SIZE, Region};
+use super::{Code, Function, Sites, cpu};
 
 type Elf<'a> = ElfFile64<'a, LE>;
 
@@ -23,16 +23,18 @@ pub struct Module {
 }
 
 impl Module {
-    /// `None` for a file that calls no hooks.
+    /// Returns `None` for a file that calls no hooks.
     pub fn open(path: &Path, build_id: Option<&[u8]>) -> anyhow::Result<Option<Module>> {
         let name = || path.display().to_string();
         let file = std::fs::File::open(path).with_context(name)?;
         // SAFETY: as with any mapped input, cutting the file short meanwhile ends us with SIGBUS.
         let data = unsafe { memmap2::Mmap::map(&file) }.with_context(name)?;
-        let elf =
-            Elf::parse(&data[..]).ok().context("not an x86-64 ELF file").with_context(name)?;
-        let mut layout = find_hooks(&elf, &data);
-        if layout.hook_words.is_empty() {
+        let elf = Elf::parse(&data[..])
+            .ok()
+            .with_context(|| format!("not an {} ELF file", funtrace_arch::NAME))
+            .with_context(name)?;
+        let mut layout = find_hooks(&elf);
+        if layout.hook_pointers.is_empty() {
             return Ok(None);
         }
         let binary = Binary::open(&path.to_string_lossy(), build_id, &Search::default())?;
@@ -53,42 +55,69 @@ impl Module {
     }
 }
 
-fn find_hooks(elf: &Elf, data: &[u8]) -> Layout {
+/// Everything in a layout but its functions.
+fn find_hooks(elf: &Elf) -> Layout {
     let mut layout = Layout::default();
-    let mut tables = Vec::new();
-    for header in elf.elf_program_headers() {
-        let (start, file_offset) = (header.p_vaddr(LE), header.p_offset(LE));
-        if header.p_type(LE) == elf::PT_LOAD {
-            layout.regions.push(Region {
-                addresses: start..start.saturating_add(header.p_filesz(LE)),
-                file_offset,
-            });
-        } else if let (elf::PT_NOTE, Ok(bytes)) = (header.p_type(LE), header.data(LE, data)) {
-            let ours = notes(bytes).filter(|note| note.name == NOTE_NAME);
-            for note in ours.filter(|note| [NOTE_RUNTIME, NOTE_STUB].contains(&note.kind)) {
-                let address = start
-                    .wrapping_add((note.data.as_ptr() as usize - bytes.as_ptr() as usize) as u64);
-                let distance = u64::read_from_prefix(note.data).map(|(distance, _)| distance);
-                tables.extend(distance.map(|distance| (note.kind, address.wrapping_add(distance))));
-            }
-        }
+    for header in
+        elf.elf_program_headers().iter().filter(|header| header.p_type(LE) == elf::PT_LOAD)
+    {
+        let start = header.p_vaddr(LE);
+        let addresses = start..start.saturating_add(header.p_filesz(LE));
+        layout.regions.push(Region { addresses, file_offset: header.p_offset(LE) });
     }
-    let entries = tables.iter().flat_map(|&(kind, table)| {
-        HOOKS
-            .iter()
-            .zip(1..)
-            .map(move |(&(_, hook), index)| (kind, table.wrapping_add(index * 8), hook))
-    });
-    layout.hook_words.extend(entries.clone().map(|(_, word, hook)| (word, hook)));
-
     if let Some(map) = elf.section_by_name(xray::MAP_SECTION) {
         layout.add_sleds(map.data().unwrap_or_default(), map.address());
     }
+    let entries = table_entries(elf);
+    layout.hook_pointers.extend(entries.iter().map(|entry| (entry.address, entry.hook)));
+    add_dynamic_relocations(&mut layout, elf);
+    for entry in entries.iter().filter(|entry| entry.is_in_runtime) {
+        if let Some(address) = layout.pointer_at(elf.data(), entry.address) {
+            layout.hooks.insert(address, entry.hook);
+        }
+    }
+    layout
+}
 
+/// A pointer to a hook, in the entry table of a runtime or a stub that is linked into the file.
+struct TableEntry {
+    address: u64,
+    hook: Hook,
+    /// A runtime's entries point into the same file. A stub's are set when it finds a runtime.
+    is_in_runtime: bool,
+}
+
+/// Our ELF notes lead to the tables even in a stripped file. Each starts with its distance to one.
+fn table_entries(elf: &Elf) -> Vec<TableEntry> {
+    let mut entries = Vec::new();
+    for header in
+        elf.elf_program_headers().iter().filter(|header| header.p_type(LE) == elf::PT_NOTE)
+    {
+        let segment = header.data(LE, elf.data()).unwrap_or_default();
+        for note in notes(segment) {
+            if note.name == NOTE_NAME
+                && [NOTE_RUNTIME, NOTE_STUB].contains(&note.kind)
+                && let Ok((distance, _)) = u64::read_from_prefix(note.data)
+            {
+                let offset = note.data.as_ptr().addr() - segment.as_ptr().addr();
+                let table = header.p_vaddr(LE).wrapping_add(offset as u64).wrapping_add(distance);
+                entries.extend(HOOKS.iter().zip(1..).map(|(&(_, hook), index)| TableEntry {
+                    address: table.wrapping_add(index * POINTER_SIZE),
+                    hook,
+                    is_in_runtime: note.kind == NOTE_RUNTIME,
+                }));
+            }
+        }
+    }
+    entries
+}
+
+/// Notes what the dynamic linker will put in the GOT and in the entry tables.
+fn add_dynamic_relocations(layout: &mut Layout, elf: &Elf) {
     let got = elf
         .section_by_name(".got")
         .map_or(0..0, |got| got.address()..got.address().saturating_add(got.size()));
-    for (word, relocation) in elf.dynamic_relocations().into_iter().flatten() {
+    for (pointer, relocation) in elf.dynamic_relocations().into_iter().flatten() {
         let symbol = match relocation.target() {
             RelocationTarget::Symbol(index) => {
                 elf.dynamic_symbol_table().and_then(|table| table.symbol_by_index(index).ok())
@@ -96,31 +125,28 @@ fn find_hooks(elf: &Elf, data: &[u8]) -> Layout {
             _ => None,
         };
         let is_relative =
-            relocation.flags() == RelocationFlags::Elf { r_type: elf::R_X86_64_RELATIVE };
+            relocation.flags() == RelocationFlags::Elf { r_type: cpu::RELATIVE_RELOCATION };
         if let Some(hook) = symbol.and_then(|symbol| Hook::named(symbol.name().ok()?)) {
-            layout.hook_words.insert(word, hook);
-        } else if got.contains(&word) || layout.hook_words.contains_key(&word) {
+            layout.hook_pointers.insert(pointer, hook);
+        } else if got.contains(&pointer) || layout.hook_pointers.contains_key(&pointer) {
             let address = if is_relative {
                 relocation.addend() as u64
             } else {
                 symbol.map_or(0, |symbol| symbol.address())
             };
-            layout.words.insert(word, address);
+            layout.pointers.insert(pointer, address);
         }
     }
-    let own = entries.filter(|&(kind, ..)| kind == NOTE_RUNTIME);
-    layout.hooks =
-        own.filter_map(|(_, word, hook)| Some((layout.word(data, word)?, hook))).collect();
-    layout
 }
 
-/// The functions of a stripped file, which its unwind tables still mark out.
+/// Adds the functions of a stripped file, whose bounds are still in its unwind tables.
 fn add_nameless_functions(layout: &mut Layout, elf: &Elf, binary: &Binary) {
     for text in elf
         .sections()
         .filter(|section| section.kind() == SectionKind::Text && section.data().is_ok())
     {
-        let (mut address, end) = (text.address(), text.address().saturating_add(text.size()));
+        let mut address = text.address();
+        let end = address.saturating_add(text.size());
         while address < end {
             let part =
                 binary.function_at(FileAddress(address)).filter(|symbol| symbol.start.0 == address);

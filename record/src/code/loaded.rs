@@ -9,19 +9,21 @@ use funtrace_format::modules::segments;
 
 use super::{Function, Module, Modules};
 
+/// A segment of a module's code in a process.
 #[derive(Clone)]
 pub struct Loaded {
     pub addresses: Range<u64>,
     /// What is added to the file's addresses.
     pub bias: u64,
-    /// When other code was last found gone from these addresses.
+    /// When the code that was at these addresses before it was found to be unloaded, or 0.
     pub since: Ticks,
+    /// When it was found to be unloaded itself, or `Ticks::NEVER`.
     pub gone: Ticks,
     pub module: Arc<Module>,
 }
 
 impl Loaded {
-    /// Those that begin in this segment.
+    /// The functions that begin in this segment.
     pub fn functions(&self) -> impl Iterator<Item = &Function> {
         self.module
             .code
@@ -29,6 +31,7 @@ impl Loaded {
             .filter(|function| self.addresses.contains(&self.address(function.start)))
     }
 
+    /// The process's address for one in the file.
     pub fn address(&self, in_file: u64) -> u64 {
         in_file.wrapping_add(self.bias)
     }
@@ -41,7 +44,7 @@ impl Loaded {
 
 /// The instrumented segments of a module table that were still there at `time`.
 pub fn loaded_since(table: &[u8], time: Ticks, modules: &Modules, pid: u32) -> Vec<Loaded> {
-    let load = segments(table).filter(|segment| segment.gone >= time).filter_map(|segment| {
+    let loaded = segments(table).filter(|segment| segment.gone >= time).filter_map(|segment| {
         let module = modules.get(segment.path, segment.build_id, pid)?;
         let bias =
             segment.start.wrapping_sub(module.binary.address_at_offset(segment.file_offset)?.0);
@@ -57,9 +60,10 @@ pub fn loaded_since(table: &[u8], time: Ticks, modules: &Modules, pid: u32) -> V
             module,
         })
     });
-    load.collect()
+    loaded.collect()
 }
 
+/// The instrumented segments that one process has at present.
 #[derive(Default)]
 pub struct LoadedCode {
     table: Vec<u8>,

@@ -1,6 +1,5 @@
 //! The machine code of instrumented binaries: their functions, and where those call the hooks.
 
-mod arguments;
 mod census;
 mod layout;
 mod libraries;
@@ -10,6 +9,10 @@ mod modules;
 mod relocatable;
 mod shape;
 mod site;
+
+#[cfg(target_arch = "x86_64")]
+#[path = "x86_64/mod.rs"]
+mod cpu;
 
 use std::sync::OnceLock;
 
@@ -28,9 +31,6 @@ pub use relocatable::ObjectFile;
 pub use shape::Shape;
 pub use site::Site;
 
-/// An entry hook outside the frame comes within this many bytes of the start.
-const PROLOGUE: u64 = 16;
-
 /// The code of one file. Methods take the file's bytes, which its owner keeps.
 pub struct Code {
     layout: Layout,
@@ -39,10 +39,12 @@ pub struct Code {
     in_frame: OnceLock<FxHashMap<u64, Sites>>,
 }
 
+/// The hook calls that log one function.
 #[derive(Clone, Default)]
 pub struct Sites {
     pub found: Vec<Site>,
-    /// There may be others, which log this function or another depending on the way there.
+    /// The function may have more sites: ones that we cannot switch off, or that log either it or
+    /// another function depending on the path taken.
     pub is_partial: bool,
 }
 
@@ -62,12 +64,15 @@ impl Code {
     /// The hook calls that log `function`. None are found if it is not instrumented.
     pub fn sites(&self, data: &[u8], function: &Function) -> Sites {
         let instructions = self.layout.disassemble(data, function);
-        let own: Vec<_> =
-            instructions.iter().filter_map(|one| self.layout.site(data, one)).collect();
+        let own: Vec<_> = instructions
+            .iter()
+            .filter_map(|instruction| cpu::hook_site(&self.layout, data, instruction))
+            .collect();
         if own.iter().all(|(hook, _)| *hook != Hook::InFrame) {
-            // The large code model calls the entry hook through a register.
-            let is_partial =
-                own.first().is_some_and(|(_, first)| first.address >= function.start + PROLOGUE);
+            // In the large code model the entry hook is called through a register, so we miss it.
+            let is_partial = own
+                .first()
+                .is_some_and(|(_, first)| first.address >= function.start + cpu::ENTRY_HOOK_REACH);
             return Sites { found: own.into_iter().map(|(_, site)| site).collect(), is_partial };
         }
         let all = self.in_frame.get_or_init(|| self.find_in_frame_sites(data));
@@ -76,44 +81,48 @@ impl Code {
 
     pub fn shape(&self, data: &[u8], function: &Function) -> Shape {
         let instructions = self.layout.disassemble(data, function);
-        Shape::of(&instructions, |instruction| self.layout.site(data, instruction).is_some())
+        Shape::of(&instructions, |instruction| {
+            cpu::hook_site(&self.layout, data, instruction).is_some()
+        })
     }
 
     fn find_in_frame_sites(&self, data: &[u8]) -> FxHashMap<u64, Sites> {
-        let in_function = |function: &Function| {
-            let instructions = self.layout.disassemble(data, function);
-            let sites = instructions.iter().enumerate().filter_map(|(index, instruction)| {
-                let (hook, site) = self.layout.site(data, instruction)?;
-                (hook == Hook::InFrame).then_some((index, site))
-            });
-            let sites: Vec<_> = sites.collect();
-            if sites.is_empty() {
-                return Vec::new();
-            }
-            let arguments = arguments::first_arguments(&self.layout, data, &instructions);
-            sites.into_iter().map(|(index, site)| (arguments.at(index), site)).collect()
-        };
-        let found: Vec<_> = self
-            .layout
-            .functions
-            .par_iter()
-            .flat_map_iter(|(_, function)| in_function(function))
+        let functions = self.layout.functions.par_iter();
+        let found: Vec<_> = functions
+            .flat_map_iter(|(_, function)| self.in_frame_sites_in(data, function))
             .collect();
         let mut by_function: FxHashMap<u64, Sites> = FxHashMap::default();
-        for (candidates, site) in found {
-            match candidates[..] {
-                [only] => by_function.entry(only).or_default().found.push(site),
-                _ => candidates
-                    .into_iter()
-                    .for_each(|one| by_function.entry(one).or_default().is_partial = true),
+        for (site, candidates) in found {
+            if let [only] = candidates[..] {
+                by_function.entry(only).or_default().found.push(site);
+            } else {
+                for candidate in candidates {
+                    by_function.entry(candidate).or_default().is_partial = true;
+                }
             }
         }
         by_function
     }
+
+    /// The `-finstrument-functions` sites in one function's code, each with the functions that it may log.
+    fn in_frame_sites_in(&self, data: &[u8], function: &Function) -> Vec<(Site, Vec<u64>)> {
+        let instructions = self.layout.disassemble(data, function);
+        let mut sites = Vec::new();
+        for (index, instruction) in instructions.iter().enumerate() {
+            if let Some((Hook::InFrame, site)) = cpu::hook_site(&self.layout, data, instruction) {
+                sites.push((index, site));
+            }
+        }
+        if sites.is_empty() {
+            return Vec::new();
+        }
+        let arguments = cpu::FirstArguments::find(&self.layout, data, &instructions);
+        sites.into_iter().map(|(index, site)| (site, arguments.at(index))).collect()
+    }
 }
 
 impl Function {
-    /// As traces show it. Empty without a symbol.
+    /// The name as traces show it. It is empty if the function has no symbol.
     pub fn name(&self) -> String {
         self.symbols.first().map(|symbol| demangle(symbol)).unwrap_or_default()
     }

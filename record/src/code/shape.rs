@@ -1,43 +1,62 @@
-//! How a function's instructions lead to one another.
+//! A function's control flow: its size, its loops and its tail calls.
 
 use std::ops::Range;
 
-use iced_x86::{FlowControl, Instruction, Mnemonic};
 use rustc_hash::FxHashMap;
 
-/// The ways on from each instruction that can be seen without running it.
+use super::cpu::Instruction;
+
+/// A function's control flow graph, as far as the code shows it. Its nodes are instructions' indices.
 pub struct Flow<'a> {
     instructions: &'a [Instruction],
-    positions: FxHashMap<u64, usize>,
+    index_by_address: FxHashMap<u64, usize>,
 }
 
 impl<'a> Flow<'a> {
     pub fn new(instructions: &'a [Instruction]) -> Flow<'a> {
-        let positions =
-            instructions.iter().enumerate().map(|(index, one)| (one.ip(), index)).collect();
-        Flow { instructions, positions }
+        let addresses = instructions.iter().map(Instruction::address);
+        Flow { instructions, index_by_address: addresses.zip(0..).collect() }
     }
 
+    /// The instructions of this function that may run after the one at `index`.
     pub fn successors(&self, index: usize) -> impl Iterator<Item = usize> {
-        let instruction = &self.instructions[index];
-        let (next, target) = (Some(instruction.next_ip()), Some(instruction.near_branch_target()));
-        let addresses = match instruction.flow_control() {
-            FlowControl::UnconditionalBranch => [target, None],
-            FlowControl::ConditionalBranch => [target, next],
-            FlowControl::IndirectBranch | FlowControl::Return | FlowControl::Exception => {
-                [None, None]
+        let addresses = self.instructions[index].successors();
+        addresses.filter_map(|address| self.index_by_address.get(&address).copied())
+    }
+
+    /// Whether the graph has a cycle, which is when a topological sort leaves nodes over. A backward
+    /// jump is not enough, because compilers put rare paths last and jump back from them.
+    fn has_loop(&self) -> bool {
+        let indices = 0..self.instructions.len();
+        let mut predecessors = vec![0usize; indices.len()];
+        for next in indices.clone().flat_map(|index| self.successors(index)) {
+            predecessors[next] += 1;
+        }
+        let mut ready: Vec<usize> = indices.filter(|&index| predecessors[index] == 0).collect();
+        while let Some(index) = ready.pop() {
+            for next in self.successors(index) {
+                predecessors[next] -= 1;
+                if predecessors[next] == 0 {
+                    ready.push(next);
+                }
             }
-            _ => [next, None],
-        };
-        addresses.into_iter().flatten().filter_map(|address| self.positions.get(&address).copied())
+        }
+        predecessors.iter().any(|&count| count > 0)
+    }
+
+    /// Whether the instruction jumps out of the function, or to an address that the code does not show.
+    fn jumps_out(&self, instruction: &Instruction) -> bool {
+        let is_inside = |target| self.index_by_address.contains_key(&target);
+        instruction.is_jump() && !instruction.target().is_some_and(is_inside)
     }
 }
 
 pub struct Shape {
-    /// Hooks and padding aside.
+    /// The number of instructions, without hook calls and padding.
     pub instructions: usize,
     pub has_loop: bool,
-    /// Where it logs its return and then jumps to another function: from the hook call to the jump's end.
+    /// Where the function logs its return and then jumps to another function. Each range runs from
+    /// the hook call to the end of the jump.
     pub tail_calls: Vec<Range<u64>>,
 }
 
@@ -46,43 +65,21 @@ impl Shape {
         instructions: &[Instruction],
         is_hook: impl Fn(&Instruction) -> bool,
     ) -> Shape {
-        let counts = |one: &&Instruction| {
-            !matches!(one.mnemonic(), Mnemonic::Nop | Mnemonic::Endbr64) && !is_hook(one)
+        let flow = Flow::new(instructions);
+        let after_entry_hook = match instructions.iter().position(&is_hook) {
+            Some(entry_hook) => &instructions[entry_hook + 1..],
+            None => &[],
         };
-        let after_entry = instructions.iter().skip_while(|one| !is_hook(one)).skip(1);
-        let tail_calls =
-            after_entry.clone().zip(after_entry.skip(1)).filter_map(|(first, next)| {
-                let is_elsewhere =
-                    || instructions.iter().all(|one| one.ip() != next.near_branch_target());
-                let is_tail_call = next.mnemonic() == Mnemonic::Jmp
-                    && is_hook(first)
-                    && !is_hook(next)
-                    && is_elsewhere();
-                is_tail_call.then(|| first.ip()..next.next_ip())
-            });
+        let tail_calls = after_entry_hook
+            .array_windows()
+            .filter(|[first, second]| flow.jumps_out(second) && is_hook(first) && !is_hook(second))
+            .map(|[hook, jump]| hook.address()..jump.end());
+        let is_counted =
+            |instruction: &&Instruction| !instruction.is_padding() && !is_hook(instruction);
         Shape {
-            instructions: instructions.iter().filter(counts).count(),
-            has_loop: has_loop(instructions),
+            instructions: instructions.iter().filter(is_counted).count(),
+            has_loop: flow.has_loop(),
             tail_calls: tail_calls.collect(),
         }
     }
-}
-
-/// Whether any instruction is left after taking away, again and again, those that nothing leads to.
-/// A jump backwards is not enough: compilers put rare paths last, and jump back from them.
-fn has_loop(instructions: &[Instruction]) -> bool {
-    let flow = Flow::new(instructions);
-    let mut ways_in = vec![0usize; instructions.len()];
-    (0..instructions.len())
-        .flat_map(|index| flow.successors(index))
-        .for_each(|next| ways_in[next] += 1);
-    let mut free: Vec<usize> =
-        (0..instructions.len()).filter(|&index| ways_in[index] == 0).collect();
-    while let Some(index) = free.pop() {
-        for next in flow.successors(index) {
-            ways_in[next] -= 1;
-            free.extend((ways_in[next] == 0).then_some(next));
-        }
-    }
-    ways_in.iter().any(|&count| count > 0)
 }

@@ -64,10 +64,13 @@ impl BuildFilter {
         let mut bytes =
             fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
         if let Some(object) = ObjectFile::parse(&bytes) {
-            self.sites(&object.code, &object.linked)
-                .for_each(|site| object.erase(&site, &mut bytes));
+            for site in self.sites(&object.code, &object.linked) {
+                object.erase(&site, &mut bytes);
+            }
         } else if let Ok(Some(module)) = Module::open(path, None) {
-            self.sites(&module.code, module.binary.data()).for_each(|site| site.erase(&mut bytes));
+            for site in self.sites(&module.code, module.binary.data()) {
+                site.erase(&mut bytes);
+            }
         } else {
             return Ok(());
         }
@@ -86,11 +89,10 @@ impl BuildFilter {
     fn leaves_out(&self, code: &Code, data: &[u8], function: &Function) -> bool {
         // A list that names a function also means the copies that the compiler made, such as `f.isra.0`.
         let is_in = |list: &FxHashSet<String>| {
-            let mut names = function
-                .symbols
-                .iter()
-                .flat_map(|symbol| [Some(&symbol[..]), symbol.split('.').next()]);
-            names.any(|name| name.is_some_and(|name| list.contains(name)))
+            function.symbols.iter().any(|symbol| {
+                let original = symbol.split('.').next().unwrap_or(symbol);
+                list.contains(symbol) || list.contains(original)
+            })
         };
         let is_small = || {
             let shape = code.shape(data, function);

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use funtrace_decoder::Trace;
+use funtrace_decoder::names::bare_name;
 use funtrace_decoder::symbols::FileAddress;
 use funtrace_decoder::trace::{FunctionId, Nanos, Thread};
 use rustc_hash::FxHashSet;
@@ -27,7 +28,9 @@ impl Evidence {
     /// Adds what was culled in the trace, and what its calls or counts show to be over the budget.
     pub fn add_trace(&mut self, trace: &Trace, policy: Policy, choices: &Choices) {
         let mut usages = Usages::default();
-        trace.threads.iter().for_each(|thread| usages.add(&thread.calls, 1.0));
+        for thread in &trace.threads {
+            usages.add(&thread.calls, 1.0);
+        }
         let counted = trace
             .counts
             .iter()
@@ -70,25 +73,29 @@ pub fn cull_file(path: &Path, evidence: &Evidence, choices: &Choices) -> anyhow:
     let not_instrumented =
         || format!("{} is not instrumented: build it with `funtrace cc`", path.display());
     let module = Module::open(path, None)?.with_context(not_instrumented)?;
-    let (bytes, mut unknown) = (module.binary.data().to_vec(), evidence.names.clone());
-    let mut culled = Culled { bytes, ..Culled::default() };
+    let mut unknown = evidence.names.clone();
+    let mut culled = Culled { bytes: module.binary.data().to_vec(), ..Culled::default() };
     for function in module.code.functions() {
         let shown = match function.name() {
             name if name.is_empty() => module.binary.describe(FileAddress(function.start)).name,
             name => name,
         };
-        let bare = super::bare_name(&shown, "(<");
+        let bare = bare_name(&shown);
         let names = function.symbols.iter().chain([&shown, &bare]);
         let listed: Vec<_> = names.filter(|&name| evidence.names.contains(name)).collect();
-        listed.iter().for_each(|&name| _ = unknown.remove(name));
+        for &name in &listed {
+            unknown.remove(name);
+        }
         culled.matched_drops.extend(choices.matching_drops(function));
-        if choices.drops(function) || !(listed.is_empty() || choices.keeps(function)) {
+        if choices.drops(function) || (!listed.is_empty() && !choices.keeps(function)) {
             let sites = module.sites(function);
-            // A file keeps no record for the decoder, so a function goes whole or not at all.
+            // The decoder is not told what was culled in a file, so no hook of the function may remain.
             if sites.is_partial {
                 culled.skipped.push(shown);
             } else if !sites.found.is_empty() {
-                sites.found.iter().for_each(|site| site.erase(&mut culled.bytes));
+                for site in &sites.found {
+                    site.erase(&mut culled.bytes);
+                }
                 culled.functions += 1;
             }
         }

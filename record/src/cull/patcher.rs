@@ -1,7 +1,8 @@
 //! Switching hooks in a running process, and recording that in its registry.
 //!
-//! The record is made first and lifted last. The decoder drops all events of a function in between,
-//! so the order in which its sites change, and any that are missed, cannot bend the tree.
+//! A function's record is written before its hooks go off, and ended only after they are on again.
+//! The decoder drops all of its events in between, so the call tree stays right in whichever order
+//! its sites change, and even if some are missed.
 
 use std::fs::File;
 use std::mem::offset_of;
@@ -12,12 +13,19 @@ use anyhow::Context;
 use funtrace_decoder::symbols::FileAddress;
 use funtrace_format::chunk::{Culling, ThreadName};
 use funtrace_format::clock::Ticks;
+use funtrace_format::modules::segments;
 use funtrace_format::registry::{Place, ProcessMemory, RegistryHeader};
 use rustc_hash::FxHashMap;
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::code::{Function, Loaded, LoadedCode, Modules, Site};
 use crate::process::{self, Live, Shared};
+
+#[derive(Clone, Copy)]
+enum Hooks {
+    On,
+    Off,
+}
 
 pub struct Patcher {
     pid: u32,
@@ -63,40 +71,41 @@ impl Patcher {
             code: LoadedCode::default(),
             seen_modules: Vec::new(),
         };
-        // Some kernels let nobody write to code. Find that out before anything is recorded.
-        let table = patcher
-            .header()
-            .map(|header| header.read_modules(&patcher))
-            .transpose()?
-            .unwrap_or_default();
-        if let (Some(live), Some(segment)) =
-            (&patcher.live, funtrace_format::modules::segments(&table).next())
-        {
-            let place = Place { address: segment.start, offset: 0 };
-            let written = live.get::<[u8; 1]>(place).map(|byte| live.write(segment.start, &byte));
-            if live.get::<[u8; 1]>(place).is_some() {
-                written
-                    .transpose()
-                    .context("the kernel does not allow writing to a process's code")?;
-            }
-        }
+        patcher.check_code_is_writable()?;
         Ok(patcher)
+    }
+
+    /// Some kernels let nobody write to code, and we must know that before anything is recorded.
+    /// The test is to write a byte of code over itself.
+    fn check_code_is_writable(&self) -> anyhow::Result<()> {
+        let Some(header) = self.header() else { return Ok(()) };
+        let table = header.read_modules(self)?;
+        let Some(live) = &self.live else { return Ok(()) };
+        let Some(segment) = segments(&table).next() else { return Ok(()) };
+        let read_byte = || live.get::<[u8; 1]>(Place { address: segment.start, offset: 0 });
+        let Some(byte) = read_byte() else { return Ok(()) };
+        match live.write(segment.start, &byte) {
+            // The write also fails if the process has just ended, but then so does a read.
+            Err(error) if read_byte().is_some() => {
+                Err(error).context("the kernel does not allow writing to a process's code")
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn header(&self) -> Option<RegistryHeader> {
         RegistryHeader::read(self, self.registry)
     }
 
-    /// Returns the code that is new. With `from_outside`, also what the runtime was not told of.
+    /// Reads the module table again, and returns the code that is new. With `from_outside` it also
+    /// scans the process's mappings, for modules that the runtime has not noticed.
     pub fn update_code(&mut self, modules: &Modules, from_outside: bool) -> Vec<Loaded> {
         let Some(Ok(mut table)) = self.header().map(|header| header.read_modules(self)) else {
             return Vec::new();
         };
-        if let Some(seen) = self
-            .live
-            .as_ref()
-            .filter(|_| from_outside)
-            .and_then(|live| live.scan_modules(&self.seen_modules))
+        if from_outside
+            && let Some(live) = &self.live
+            && let Some(seen) = live.scan_modules(&self.seen_modules)
         {
             self.seen_modules = seen;
         }
@@ -108,14 +117,14 @@ impl Patcher {
         self.header().and_then(|header| header.read_cullings(self).ok()).unwrap_or_default()
     }
 
-    /// The records in force, with their positions and what they are about.
+    /// The position, the segment and the function of each record that is in force.
     fn in_force(&self) -> impl Iterator<Item = (usize, &Loaded, &Function)> {
-        let unlifted = self
+        let unended = self
             .records()
             .into_iter()
             .enumerate()
             .filter(|(_, record)| record.until == Ticks::NEVER);
-        unlifted.filter_map(|(position, record)| {
+        unended.filter_map(|(position, record)| {
             let (loaded, function) = self.code.function_at(record.address)?;
             (record.from > loaded.since).then_some((position, loaded, function))
         })
@@ -128,47 +137,53 @@ impl Patcher {
 
     /// Reads the debug information of the culled functions now, to spare the program's exit that wait.
     pub fn read_lines_ahead(&self) {
-        self.in_force().for_each(|(_, loaded, function)| {
-            _ = loaded.module.binary.describe(FileAddress(function.start))
-        });
+        for (_, loaded, function) in self.in_force() {
+            loaded.module.binary.describe(FileAddress(function.start));
+        }
     }
 
-    /// A forked child may have copied its parent's records a moment later than its code.
+    /// Switches off the hooks of every function that is recorded as culled. A forked child needs
+    /// this, because it may have copied its parent's records a moment later than its code.
     pub fn apply_records(&self) {
-        self.in_force().for_each(|(_, loaded, function)| {
-            self.switch(loaded, &loaded.module.sites(function).found, false)
-        });
+        for (_, loaded, function) in self.in_force() {
+            self.switch(loaded, &loaded.module.sites(function).found, Hooks::Off);
+        }
     }
 
     /// Culls those of the functions at `addresses` that have hooks, as from the time `from`.
     /// Returns how many that is.
     pub fn cull(&self, addresses: &[u64], from: Ticks) -> anyhow::Result<usize> {
-        let found = addresses.iter().filter_map(|&address| {
-            let (loaded, function) = self.code.function_at(address)?;
-            let from = from.max(Ticks(loaded.since.0 + 1));
-            let sites =
-                Some(loaded.module.sites(function).found).filter(|sites| !sites.is_empty())?;
-            Some((Culling { address, from, until: Ticks::NEVER }, (loaded, sites)))
-        });
-        let (records, sites): (Vec<_>, Vec<_>) = found.unzip();
-        self.record(&records)?;
-        sites.iter().for_each(|(loaded, sites)| self.switch(loaded, sites, false));
+        let mut records = Vec::new();
+        let mut patches = Vec::new();
+        for &address in addresses {
+            let Some((loaded, function)) = self.code.function_at(address) else { continue };
+            let sites = loaded.module.sites(function).found;
+            if !sites.is_empty() {
+                // The record must not cover other code that was at this address earlier.
+                let from = from.max(Ticks(loaded.since.0 + 1));
+                records.push(Culling { address, from, until: Ticks::NEVER });
+                patches.push((loaded, sites));
+            }
+        }
+        self.add_records(&records)?;
+        for (loaded, sites) in patches {
+            self.switch(loaded, &sites, Hooks::Off);
+        }
         Ok(records.len())
     }
 
-    fn record(&self, new: &[Culling]) -> anyhow::Result<()> {
+    fn add_records(&self, new: &[Culling]) -> anyhow::Result<()> {
         let known = self.records();
         let capacity = self.header().context("the process has ended")?.culling_capacity();
         let (fitting, others) = new.split_at(new.len().min(capacity - known.len()));
         // With no room left, a function's last record is put in force again. That hides its calls
         // in between, but keeps the tree true.
-        let last: FxHashMap<u64, usize> =
-            known.iter().enumerate().map(|(at, old)| (old.address, at)).collect();
+        let last_positions: FxHashMap<u64, usize> =
+            known.iter().enumerate().map(|(position, old)| (old.address, position)).collect();
         let reused: Option<Vec<usize>> =
-            others.iter().map(|record| last.get(&record.address).copied()).collect();
-        for position in
-            reused.with_context(|| format!("only {capacity} functions can be culled"))?
-        {
+            others.iter().map(|record| last_positions.get(&record.address).copied()).collect();
+        let reused = reused.with_context(|| format!("only {capacity} functions can be culled"))?;
+        for position in reused {
             self.set_until(position, Ticks::NEVER)?;
         }
         self.write_registry(self.record_offset(known.len())?, fitting)?;
@@ -183,9 +198,9 @@ impl Patcher {
     /// Switches the hooks of the culled functions that are `chosen` on again. Returns their number.
     pub fn restore(&self, chosen: impl Fn(&Function) -> bool) -> anyhow::Result<usize> {
         let culled: Vec<_> = self.in_force().filter(|(.., function)| chosen(function)).collect();
-        culled.iter().for_each(|(_, loaded, function)| {
-            self.switch(loaded, &loaded.module.sites(function).found, true)
-        });
+        for (_, loaded, function) in &culled {
+            self.switch(loaded, &loaded.module.sites(function).found, Hooks::On);
+        }
         // Other processors may have fetched the old instructions already.
         std::thread::sleep(Duration::from_micros(20));
         let until = process::now();
@@ -196,14 +211,18 @@ impl Patcher {
     }
 
     /// Leaves alone any site that is not exactly as expected, such as one under a breakpoint.
-    fn switch(&self, loaded: &Loaded, sites: &[Site], on: bool) {
+    fn switch(&self, loaded: &Loaded, sites: &[Site], to: Hooks) {
         let Some(live) = &self.live else { return };
         for site in sites {
-            let (old, new) = if on { (&site.off, &site.on) } else { (&site.on, &site.off) };
-            let (address, position) = (loaded.address(site.address), site.switch_position());
+            let (old, new) = match to {
+                Hooks::On => (&site.off, &site.on),
+                Hooks::Off => (&site.on, &site.off),
+            };
+            let address = loaded.address(site.address);
             let mut found = vec![0; old.len()];
             if live.read(Place { address, offset: 0 }, &mut found).is_some() && found == *old {
-                let _ = live.write(address + position as u64, &new[position..=position]);
+                let switched = site.switched_bytes();
+                let _ = live.write(address + switched.start as u64, &new[switched]);
             }
         }
     }
@@ -216,9 +235,8 @@ impl Patcher {
         let place = self.registry.plus(offset);
         let written = match (&self.memfd, &self.live) {
             (Some(memfd), _) => memfd.write_all_at(value.as_bytes(), place.offset),
-            (None, live) => {
-                live.iter().try_for_each(|live| live.write(place.address, value.as_bytes()))
-            }
+            (None, Some(live)) => live.write(place.address, value.as_bytes()),
+            (None, None) => Ok(()),
         };
         written.context("cannot write to the process's registry")
     }

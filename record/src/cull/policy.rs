@@ -6,19 +6,19 @@ use std::time::Instant;
 use funtrace_decoder::trace::{Call, FunctionId, Nanos};
 use rustc_hash::FxHashMap;
 
-/// Once over the budget we aim at this share of it. The estimate leaves out what hooks cost the
-/// caches and the branch predictor, and the room saves deciding again at every small change.
-const AIM: f64 = 0.3;
-/// A function whose own hooks take less than this share of the budget out of its time is a long one.
-const LONG: f64 = 0.02;
-/// A function seen fewer times than this is a rare one.
-const RARE: u64 = 8;
+/// Once over the budget, we cull down to this share of it. Our estimate leaves out what hooks cost
+/// the caches and the branch predictor, and the margin saves culling again at every small change.
+const TARGET_SHARE: f64 = 0.3;
+/// A function is too long to cull if its hooks slow it down by less than this share of the budget.
+const NEGLIGIBLE_SHARE: f64 = 0.02;
+/// A function that was seen fewer times than this is too rare to cull.
+const MIN_CALLS_SEEN: u64 = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Usage {
     /// The calls in the sample.
     pub seen: u64,
-    /// The calls that those stand for.
+    /// The estimated number of calls in the whole period.
     pub calls: f64,
     /// The time in the calls seen, callees included, counting recursion once.
     pub nanos: u64,
@@ -32,10 +32,8 @@ impl Usages {
     pub fn add(&mut self, calls: &[Call], weight: f64) {
         let mut busy_until: FxHashMap<FunctionId, Nanos> = FxHashMap::default();
         for call in calls {
-            let (usage, until) = (
-                self.0.entry(call.function).or_default(),
-                busy_until.entry(call.function).or_default(),
-            );
+            let usage = self.0.entry(call.function).or_default();
+            let until = busy_until.entry(call.function).or_default();
             usage.seen += 1;
             usage.calls += weight;
             if call.start >= *until {
@@ -48,7 +46,7 @@ impl Usages {
 
 #[derive(Clone, Copy)]
 pub struct Policy {
-    /// As a fraction.
+    /// The overhead to stay within, as a fraction.
     pub budget: f64,
     /// What one hook costs on this machine.
     pub event_nanos: f64,
@@ -60,18 +58,21 @@ impl Policy {
         const READINGS: u32 = 500;
         let time = |_| {
             let start = Instant::now();
-            (0..READINGS).for_each(|_| _ = black_box(crate::process::now()));
+            for _ in 0..READINGS {
+                black_box(crate::process::now());
+            }
             start.elapsed()
         };
         let best = (0..5).map(time).min().unwrap_or_default();
         Policy { budget, event_nanos: 1.1 * best.as_nanos() as f64 / f64::from(READINGS) }
     }
 
-    pub fn aim(self) -> f64 {
-        self.budget * AIM
+    /// The overhead to cull down to.
+    pub fn target(self) -> f64 {
+        self.budget * TARGET_SHARE
     }
 
-    /// The functions to cull so that the hooks of the rest stay within the aim, given that the
+    /// The functions to cull so that the hooks of the rest stay within the target, given that the
     /// program itself took `busy_nanos`. Those with many calls and little time in each go first.
     pub fn choose(
         self,
@@ -81,26 +82,30 @@ impl Policy {
     ) -> Vec<FunctionId> {
         let call_nanos = 2.0 * self.event_nanos;
         let nanos_each = |usage: &Usage| (usage.nanos as f64 / usage.seen as f64).max(call_nanos);
-        let is_cheap_to_lose = |usage: &Usage| {
-            usage.seen >= RARE && call_nanos / nanos_each(usage) > self.budget * LONG
+        let is_hot_and_short = |usage: &Usage| {
+            usage.seen >= MIN_CALLS_SEEN
+                && call_nanos / nanos_each(usage) > self.budget * NEGLIGIBLE_SHARE
         };
         let mut ranked: Vec<_> = usages
             .0
             .iter()
-            .filter(|&(&id, usage)| is_cheap_to_lose(usage) && may_cull(id))
+            .filter(|&(&id, usage)| is_hot_and_short(usage) && may_cull(id))
             .collect();
         let score = |usage: &Usage| usage.calls / nanos_each(usage);
         ranked.sort_by(|a, b| score(b.1).total_cmp(&score(a.1)).then(a.0.cmp(b.0)));
 
-        // What is protected does not count: culling all else would not make up for it.
+        // Only the candidates' hooks count, because culling more could not make up for the others.
         let mut excess = ranked.iter().map(|(_, usage)| usage.calls * call_nanos).sum::<f64>()
-            - self.aim() * busy_nanos;
-        let chosen = ranked.into_iter().take_while(|(_, usage)| {
-            let is_needed = excess > 0.0;
+            - self.target() * busy_nanos;
+        let mut chosen = Vec::new();
+        for (&id, usage) in ranked {
+            if excess <= 0.0 {
+                break;
+            }
             excess -= usage.calls * call_nanos;
-            is_needed
-        });
-        chosen.map(|(&id, _)| id).collect()
+            chosen.push(id);
+        }
+        chosen
     }
 }
 

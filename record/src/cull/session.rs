@@ -17,14 +17,14 @@ use super::{Choices, Patcher, Policy};
 use crate::code::Modules;
 use crate::process;
 
-/// Less than this is no ground for a decision.
+/// We cull only after watching for this long, and seeing this many events.
 const MIN_WINDOW: Duration = Duration::from_millis(2);
 const MIN_EVENTS: u64 = 2000;
 /// A window with this much CPU time in it, and nothing to cull, shows that the process has settled.
 const FULL_WINDOW: Duration = Duration::from_millis(40);
 /// The kernel adds to a running thread's CPU time only at its ticks.
 const CPU_CLOCK_LAG: Duration = Duration::from_millis(4);
-/// The newest events of the busiest threads stand for all.
+/// We sample this many of the newest events, from this many of the busiest threads.
 const SAMPLED_EVENTS: u64 = 1 << 16;
 const SAMPLED_THREADS: usize = 8;
 
@@ -36,7 +36,7 @@ const WAIT_WHEN_STUCK: Duration = Duration::from_millis(100);
 struct Window {
     began: Instant,
     cpu: Duration,
-    /// By the threads' serial numbers.
+    /// The head of each thread's ring when the window began, by the thread's serial number.
     heads: FxHashMap<u64, u64>,
 }
 
@@ -56,7 +56,7 @@ pub struct Session {
     cpu_clock: Option<ClockId>,
     window: Window,
     began: Instant,
-    /// It went over the budget, and has not yet come down to the aim.
+    /// It went over the budget, and has not yet come down to the target.
     is_settling: bool,
     /// Functions dropped by name count as culled from this time on.
     drops_from: Ticks,
@@ -105,15 +105,15 @@ impl Session {
             return Ok(());
         }
         self.patcher.apply_records();
-        let (culled, mut dropped): (FxHashSet<u64>, _) =
-            (self.patcher.culled().collect(), Vec::new());
-        for loaded in new.iter().filter(|_| !self.choices.drop.is_empty()) {
+        let culled: FxHashSet<u64> = self.patcher.culled().collect();
+        let mut dropped = Vec::new();
+        for loaded in &new {
             for function in loaded.functions().filter(|function| self.choices.drops(function)) {
                 self.matched_drops.extend(self.choices.matching_drops(function));
-                dropped.extend(
-                    Some(loaded.address(function.start))
-                        .filter(|address| !culled.contains(address)),
-                );
+                let address = loaded.address(function.start);
+                if !culled.contains(&address) {
+                    dropped.push(address);
+                }
             }
         }
         self.culled += self.patcher.cull(&dropped, self.drops_from)?;
@@ -126,16 +126,16 @@ impl Session {
         let (Some(policy), Some(header)) = (self.policy, self.patcher.header()) else {
             return Ok(WAIT_WHEN_SETTLED);
         };
-        let (wall, cpu) =
-            (self.window.began.elapsed(), self.cpu_time().saturating_sub(self.window.cpu));
+        let wall = self.window.began.elapsed();
+        let cpu = self.cpu_time().saturating_sub(self.window.cpu);
         let threads = self.activity(&header);
         let events: u64 = threads.iter().map(|thread| thread.events).sum();
         let hook_nanos = events as f64 * policy.event_nanos;
-        // At most this, hooks included, so that what is culled in one round is surely needed.
+        // An upper bound on the CPU time, hooks included, so that we never cull more than is needed.
         let busy = (wall * threads.len().max(1) as u32).max(cpu).min(cpu + CPU_CLOCK_LAG);
         let busy_nanos = busy.as_nanos() as f64;
         let limit = if self.is_settling {
-            1.25 * policy.aim()
+            1.25 * policy.target()
         } else {
             policy.budget / (1.0 + policy.budget)
         };
@@ -144,7 +144,8 @@ impl Session {
         let newly_culled =
             if is_over { self.cull_hottest(policy, &header, threads, busy_nanos)? } else { 0 };
         if newly_culled > 0 {
-            (self.is_settling, self.overhead) = (true, None);
+            self.is_settling = true;
+            self.overhead = None;
             self.culled += newly_culled;
             self.begin_window();
         } else if cpu >= FULL_WINDOW {
@@ -152,20 +153,25 @@ impl Session {
             if self.is_settling {
                 self.patcher.read_lines_ahead();
             }
-            (self.is_settling, self.overhead) = (false, Some(hook_nanos / own_nanos));
+            self.is_settling = false;
+            self.overhead = Some(hook_nanos / own_nanos);
             self.begin_window();
         }
-        Ok(
-            match (
-                is_over && newly_culled == 0,
-                self.is_settling || self.began.elapsed() < FULL_WINDOW,
-            ) {
-                (true, true) => WAIT_WHEN_SETTLED,
-                (true, false) => WAIT_WHEN_STUCK,
-                (false, true) if wall < FULL_WINDOW => WAIT_WHILE_SETTLING,
-                (false, _) => WAIT_WHEN_SETTLED,
-            },
-        )
+        let is_stuck = is_over && newly_culled == 0;
+        Ok(self.next_wait(is_stuck, wall))
+    }
+
+    /// We look often while the overhead is changing. `is_stuck` says that it is over the budget with
+    /// nothing left to cull, and then looking often would only add to it.
+    fn next_wait(&self, is_stuck: bool, window_age: Duration) -> Duration {
+        let is_changing = self.is_settling || self.began.elapsed() < FULL_WINDOW;
+        if is_stuck && !is_changing {
+            WAIT_WHEN_STUCK
+        } else if !is_stuck && is_changing && window_age < FULL_WINDOW {
+            WAIT_WHILE_SETTLING
+        } else {
+            WAIT_WHEN_SETTLED
+        }
     }
 
     fn cpu_time(&self) -> Duration {
@@ -193,7 +199,8 @@ impl Session {
     /// The threads that have logged anything, the busiest first.
     fn activity(&self, header: &RegistryHeader) -> Vec<Activity> {
         let activity = self.rings(header).map(|ring| {
-            let (head, earlier) = (ring.head.load(Relaxed), self.window.heads.get(&ring.serial));
+            let head = ring.head.load(Relaxed);
+            let earlier = self.window.heads.get(&ring.serial);
             Activity {
                 place: ring.place,
                 head,
