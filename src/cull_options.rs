@@ -1,6 +1,7 @@
 //! The options that `run` and `cull` share.
 
-use funtrace_record::cull::{Choices, Pattern};
+use funtrace_decoder::names::Pattern;
+use funtrace_record::cull::Choices;
 
 #[derive(clap::Args)]
 pub struct CullOptions {

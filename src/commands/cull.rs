@@ -9,10 +9,11 @@ use std::{fs, thread};
 use anyhow::{Context, ensure};
 use funtrace_analysis::load::read_lines;
 use funtrace_analysis::text::{escape, units};
+use funtrace_decoder::names::{FunctionName, Pattern};
 use funtrace_decoder::symbols::Search;
 use funtrace_decoder::{Recording, Selection};
 use funtrace_record::code::Modules;
-use funtrace_record::cull::{Evidence, Patcher, Pattern, Session, cull_file};
+use funtrace_record::cull::{Evidence, Patcher, Session, cull_file};
 use funtrace_record::process;
 
 use crate::cull_options::{CullOptions, overhead_remark};
@@ -96,7 +97,9 @@ impl Args {
             ));
             return Ok(());
         }
-        choices.drop.extend(self.listed_names()?.into_iter().map(Pattern::Name));
+        choices
+            .drop
+            .extend(self.listed_names()?.iter().map(|name| Pattern::from(FunctionName::new(name))));
         let by_name = self.names.is_some() || !choices.drop.is_empty();
         let policy = (!by_name || choices.budget.is_some()).then(|| choices.policy());
         let mut session =

@@ -16,6 +16,7 @@ mod cpu;
 
 use std::sync::OnceLock;
 
+use funtrace_decoder::names::Pattern;
 use funtrace_decoder::symbols::demangle;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -125,5 +126,9 @@ impl Function {
     /// The name as traces show it. It is empty if the function has no symbol.
     pub fn name(&self) -> String {
         self.symbols.first().map(|symbol| demangle(symbol)).unwrap_or_default()
+    }
+
+    pub fn matches(&self, pattern: &Pattern) -> bool {
+        pattern.matches_with_symbols(&self.name(), &self.symbols)
     }
 }
