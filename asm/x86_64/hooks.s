@@ -87,9 +87,9 @@ FUNCTION funtrace_record
     RECORD "[rsp + 24]", "[rsp]", mov, "[rsp + 8]"
 END funtrace_record
 
-# Calls `make_room(rdi)` and keeps what RECORD did not save. The runtime is built for plain x86-64
-# and calls no string function of libc's, so it leaves the wider vector registers alone, and
-# 512 bytes of fxsave do where xsave could overflow a signal stack.
+# Calls `make_room` with the stack pointer in rdi, and keeps what RECORD did not save. The runtime is
+# built for plain x86-64 and calls none of libc's string functions, so it leaves the wider vector
+# registers alone. The 512 bytes of fxsave are then enough, where xsave could overflow a signal stack.
 FUNCTION funtrace_slow_path
     SAVE r8, r9, r10, r11, rbp
     .cfi_rel_offset rbp, 0
@@ -98,7 +98,7 @@ FUNCTION funtrace_slow_path
     sub rsp, 512
     and rsp, -16
     fxsave64 [rsp]
-    call {make_room}
+    call funtrace_own_make_room
     fxrstor64 [rsp]
     mov rsp, rbp
     .cfi_def_cfa_register rsp

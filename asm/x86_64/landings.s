@@ -1,12 +1,12 @@
 # Detours for the transfers that glibc makes without a call that we could observe. They are set up in
-# runtime/src/transfers.rs.
+# runtime/src/arch/x86_64/calls.rs.
 
 # A `pthread_cleanup_push` handler is about to run. rbx points at the address and the rbx to restore.
 FUNCTION funtrace_cleanup_landing
     .cfi_undefined rip
     mov rdi, qword ptr [rbx]
     mov rsi, rsp
-    call {on_cleanup_landing}
+    call funtrace_own_on_cleanup_landing
     mov rdx, qword ptr [rbx]
     mov rbx, qword ptr [rbx + 8]
     mov eax, 1                                      # What `sigsetjmp` returns.
@@ -22,6 +22,6 @@ FUNCTION funtrace_fiber_start
 funtrace_fiber_end:
     mov rdi, qword ptr [rbx]
     mov rsi, rsp
-    call {on_fiber_end}
+    call funtrace_own_on_fiber_end
     jmp rax
 END funtrace_fiber_start

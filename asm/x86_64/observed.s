@@ -1,4 +1,4 @@
-# The library functions that the runtime observes, with their observer in runtime/src/observers.rs
+# The library functions that the runtime observes, with their observer in runtime/src/exports.rs
 # and the symbol versions that programs ask for. `each` is given those of the group that is defined.
 .macro FUNTRACE_OBSERVED each
     .ifdef GROUP_LIBC
@@ -44,7 +44,7 @@
 
 # The body of a stand-in for `name`: shows its observer a `Call`, then jumps to the real function, so
 # that no frame of ours is left to unwind through. An observer that has made the call itself clears
-# `Call::real`. The including file's macro REAL puts a function's real address in rax.
+# its address. The including file's macro REAL puts a function's real address in rax.
 .macro OBSERVE name, observer
     .quad OBSERVER_MARK
     SAVE rax, r9, r8, rcx, rdx, rsi, rdi

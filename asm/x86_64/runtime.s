@@ -1,5 +1,10 @@
 # The runtime's table of entry points, and the note by which other copies find it.
 
+# The functions of runtime/src/exports.rs that only this object calls.
+.irp name, construct, destruct, make_room, begin_thread, on_thread_unwound, on_cleanup_landing, on_fiber_end
+    .hidden funtrace_own_\name
+.endr
+
 .macro OWN_ENTRY class, name, inert
     .hidden funtrace_own_\name
     ENTRY \name, funtrace_own_\name
@@ -29,9 +34,9 @@ funtrace_runtime_note:
 # Before any constructor of the program's, and after all its destructors.
 .section .init_array.00000, "aw", @init_array
 .p2align 3
-    .quad {construct}
+    .quad funtrace_own_construct
 .section .fini_array.00000, "aw", @fini_array
 .p2align 3
-    .quad {destruct}
+    .quad funtrace_own_destruct
 
 PATCH_SLEDS_ON_LOAD funtrace_own___fentry__, funtrace_own___return__

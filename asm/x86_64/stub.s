@@ -2,8 +2,9 @@
 # has found a runtime in the process. With LOAD, it loads libfuntrace.so if there is none.
 # With BARE there is no constructor, for a program that has no libc.
 #
-# Being hidden, these never lose to glibc's hooks and need no PLT, which would clobber registers.
-# Nor do they use thread-local storage, of which a plugin can have only a little in our model.
+# glibc exports empty hooks with the same names. A hidden stub always wins over them, and needs no
+# PLT, which would clobber registers. Stubs use no thread-local storage, because a plugin can have
+# only a little of the initial-exec kind that the hooks need.
 .include "entries.s"
 .include "sleds.s"
 

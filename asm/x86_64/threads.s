@@ -1,22 +1,23 @@
 # The start routine of threads made by pthread_create. It is written here because pthread_exit and
 # cancellation unwind through it; its personality routine is how the runtime learns of that.
 FUNCTION funtrace_thread_start
-    .cfi_personality 0x1b, {on_unwound}
+    .cfi_personality 0x1b, funtrace_own_on_thread_unwound
     SAVE rax
-    call {begin}                                    # Returns the routine and its argument.
+    call funtrace_own_begin_thread                  # Returns the routine and its argument.
     mov rdi, rdx
     call rax
     RESTORE rcx
     ret
 END funtrace_thread_start
 
-# long funtrace_spawn(stack, stack_size, void (*work)(void))
+# long funtrace_spawn(stack, stack_size, void (*work)(void *), void *argument)
 # Starts a thread that glibc does not know of, which unmaps its own stack when the work is done.
 FUNCTION funtrace_spawn
     lea rax, [rdi + rsi - 32]
     mov qword ptr [rax], rdi
     mov qword ptr [rax + 8], rsi
     mov qword ptr [rax + 16], rdx
+    mov qword ptr [rax + 24], rcx
     mov rsi, rax
     mov edi, {CLONE_FLAGS}
     xor edx, edx
@@ -28,6 +29,7 @@ FUNCTION funtrace_spawn
     jz 1f
     ret
 1:  .cfi_undefined rip
+    mov rdi, qword ptr [rsp + 24]
     call qword ptr [rsp + 16]
     pop rdi
     pop rsi

@@ -1,8 +1,10 @@
-//! Growing vectors without aborting when memory runs out.
+//! Helpers for bytes, which return an error instead of aborting when memory runs out.
 
 use alloc::collections::TryReserveError;
 use alloc::vec::Vec;
 use core::fmt;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Release;
 
 use zerocopy::{Immutable, IntoBytes};
 
@@ -61,6 +63,22 @@ impl Append for Vec<u8> {
 
         fmt::write(&mut Writer(self), format_args!("{text}")).map_err(|_| OutOfMemory)
     }
+}
+
+/// Copies as much of `bytes` as fits to memory that others may be reading, a word at a time and in
+/// order. The last word is padded with zeros.
+pub fn store_words(target: &[AtomicU64], bytes: &[u8]) {
+    for (word, bytes) in target.iter().zip(bytes.chunks(size_of::<u64>())) {
+        word.store(u64::from_ne_bytes(padded(bytes)), Release);
+    }
+}
+
+/// As much of `bytes` as fits, followed by zeros.
+pub fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    let mut array = [0; N];
+    let length = bytes.len().min(N);
+    array[..length].copy_from_slice(&bytes[..length]);
+    array
 }
 
 /// Shows bytes as valid UTF-8, with a `?` for each byte that is not, so that the length stays.

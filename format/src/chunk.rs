@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::buffer::{Append, OutOfMemory};
+use crate::buffer::{Append, OutOfMemory, padded};
 use crate::clock::Ticks;
 
 /// The version of the chunks that are ours alone.
@@ -35,6 +35,7 @@ pub const WARNINGS: Tag = *b"WARNINGS";
 pub const RINGINFO: Tag = *b"RINGINFO";
 pub const STACKPTR: Tag = *b"STACKPTR";
 pub const RINGMARK: Tag = *b"RINGMARK";
+pub const RINGDATA: Tag = *b"RINGDATA";
 
 // Ours, about the whole file.
 pub const FUNCNAME: Tag = *b"FUNCNAME";
@@ -62,7 +63,7 @@ pub struct SnapshotInfo {
 pub type ThreadName = [u8; 16];
 
 pub fn thread_name(text: &[u8]) -> ThreadName {
-    core::array::from_fn(|index| text.get(index).copied().unwrap_or(0))
+    padded(text)
 }
 
 /// The payload of `THREADID`.

@@ -4,11 +4,11 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 
 use crate::clock::Ticks;
 
-/// The numbers are those of the ring and of `RINGMARK`.
+/// The numbers are those of `RINGMARK`, and up to `ThreadExit` also those of a ring's slots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
 #[repr(u8)]
 pub enum EventKind {
-    /// A slot that was reserved and not yet filled, or never: a signal handler jumped away.
+    /// A slot that is reserved and not yet filled. It stays so if a signal handler jumps away.
     Unwritten = 0,
     /// A hook outside the function's frame (`-pg`, XRay), so the return has the same stack pointer.
     Enter = 1,
@@ -26,9 +26,9 @@ pub enum EventKind {
     Jump = 8,
     /// A `swapcontext` or `setcontext` to the frame at `stack`, in the function at `address`.
     Switch = 9,
-    /// The thread's start routine is over, however it ended.
+    /// The thread's start routine has ended, in whatever way.
     ThreadExit = 10,
-    /// The ring's own bookkeeping.
+    /// A slot that holds no event: a move of the deadline, or a part of a record.
     Filler = 11,
     /// A return whose address is in the caller. Only yosefk/funtrace logs these, under XRay.
     ReturnToCaller = 12,
@@ -50,13 +50,12 @@ impl EventKind {
         matches!(self, EventKind::Return | EventKind::ReturnInFrame | EventKind::ReturnToCaller)
     }
 
-    /// Whether a [`EventKind::Switch`] to `stack` starts a fiber. A function is entered with a stack pointer
-    /// that is 8 off a multiple of 16, and one that was suspended in a call is resumed with a multiple.
+    /// Whether a [`EventKind::Switch`] to `stack` starts a fiber, as opposed to resuming one.
     pub fn starts_fiber(stack: u64) -> bool {
-        stack % 16 == 8
+        funtrace_arch::is_entry_stack(stack)
     }
 
-    /// Whether `TRACEBUF` has no way to say this, so that it goes in `RINGMARK`.
+    /// Whether this kind is stored in `RINGMARK`, because `TRACEBUF` has no flags for it.
     pub fn is_mark(self) -> bool {
         !(self.is_entry() || self.is_return() || self == EventKind::Catch)
     }

@@ -1,8 +1,8 @@
-//! What the runtime writes and the tools read, each thing defined once: the FUNTRACE file, the
-//! registry and rings in a traced process's memory, and the code that turns one into the other.
+//! What the runtime writes and the tools read: the FUNTRACE file, the registry and the rings in a
+//! traced process's memory, and the code that copies those into a file.
 //!
-//! All of it also runs inside traced programs, so nothing here panics or aborts when memory runs
-//! out, and everything read from a process is checked: it may be dying, or damaged.
+//! This code also runs inside traced programs, so it never panics or aborts when memory runs out.
+//! It checks everything that it reads from a process, which may be dying or damaged.
 #![no_std]
 #![forbid(unsafe_code)]
 
@@ -12,8 +12,10 @@ pub mod buffer;
 pub mod chunk;
 pub mod clock;
 pub mod event;
+pub mod layout;
 pub mod link;
 pub mod modules;
+pub mod record;
 pub mod registry;
 pub mod ring;
 pub mod schedule;

@@ -1,15 +1,24 @@
-//! An event as the ring holds it, in 16 bytes.
+//! A ring's unit of storage: 16 bytes, which as a rule hold one event.
 //!
 //! ```text
 //! tag   | code address: 47 | kind: 4 | stack window: 4 | TSC bits 32-37: 6 | lap: 3 |
 //! rest  | stack pointer bits 3-34: 32              | TSC bits 0-31: 32              |
 //! ```
 //!
-//! The missing high bits are kept elsewhere, so that no value is ever ambiguous. The registry lists
-//! the 32 GiB *windows* that stacks were seen in. Each ring has a *deadline*, a value of the TSC's
-//! high half that no event has reached; the hook moves it on when it gets there, and logs both the
-//! old and the new one, so that either side of that slot can be read alone.
+//! The *lap* counts how often the ring had wrapped, and so tells a new slot from an old one.
+//!
+//! The high bits that do not fit are kept elsewhere, so no value is ambiguous. The registry lists
+//! the 32 GiB *windows* of addresses that hold stacks. Each ring has a *deadline*: a value of the
+//! TSC's high half that no event has reached. When the clock gets there, the runtime moves the
+//! deadline and logs both the old and the new one, so that either side of that slot can be read alone.
+//!
+//! Every slot has its kind and its lap in these places, whatever else it holds. So a reader can
+//! start anywhere, and can skip a kind that it does not know.
 
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use funtrace_arch::{ADDRESS_BITS, LOG_STACK_ALIGNMENT};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::clock::Ticks;
@@ -22,13 +31,19 @@ pub const KIND_BITS: u32 = 4;
 pub const WINDOW_SHIFT: u32 = LAP_BITS + TSC_HIGH_BITS;
 pub const KIND_SHIFT: u32 = WINDOW_SHIFT + WINDOW_BITS;
 pub const ADDRESS_SHIFT: u32 = KIND_SHIFT + KIND_BITS;
+/// The low bits of a code address that do not fit: none on x86-64. A CPU with wider addresses must
+/// have aligned instructions.
+const DROPPED_ADDRESS_BITS: u32 = ADDRESS_BITS.saturating_sub(u64::BITS - ADDRESS_SHIFT);
 
-/// Stack pointers are multiples of 8.
-pub const STACK_SHIFT: u32 = 3;
-pub const LOG_WINDOW_SIZE: u32 = u32::BITS + STACK_SHIFT;
+/// The kinds below this are those of [`EventKind`].
+const DEADLINE_KIND: u64 = 11;
+pub(crate) const RECORD_START_KIND: u64 = 12;
+pub(crate) const RECORD_REST_KIND: u64 = 13;
+
+pub const LOG_WINDOW_SIZE: u32 = u32::BITS + LOG_STACK_ALIGNMENT;
 /// How many windows the address space has.
-pub const ALL_WINDOWS: usize = 1 << (u64::BITS - ADDRESS_SHIFT - LOG_WINDOW_SIZE);
-/// Window numbers. 0 is unused, and the last is shared by any windows beyond the others.
+pub const ALL_WINDOWS: usize = 1 << (ADDRESS_BITS - LOG_WINDOW_SIZE);
+/// How many window numbers there are. 0 is unused, and all further windows share the last.
 pub const WINDOWS: usize = 1 << WINDOW_BITS;
 
 /// How far ahead of the TSC's high half a new deadline lies: half of what a slot can hold.
@@ -37,9 +52,29 @@ pub const DEADLINE_STEP: u32 = 1 << (TSC_HIGH_BITS - 1);
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Slot {
-    /// Stored last and read first, so a tag with the right lap vouches for the whole slot.
+    /// It is stored last and read first, so a tag with the right lap means that the slot is whole.
     pub tag: u64,
     pub rest: u64,
+}
+
+/// A slot in a ring that others may be reading.
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+pub struct AtomicSlot {
+    tag: AtomicU64,
+    rest: AtomicU64,
+}
+
+impl AtomicSlot {
+    pub fn load(&self) -> Slot {
+        let tag = self.tag.load(Acquire);
+        Slot { tag, rest: self.rest.load(Relaxed) }
+    }
+
+    pub fn store(&self, slot: Slot) {
+        self.rest.store(slot.rest, Relaxed);
+        self.tag.store(slot.tag, Release);
+    }
 }
 
 const fn field(word: u64, shift: u32, bits: u32) -> u64 {
@@ -54,24 +89,33 @@ impl Slot {
     /// The slot that marks a move of the deadline.
     pub fn deadline(old: u32, new: u32) -> Slot {
         let rest = u64::from(old) | u64::from(new) << u32::BITS;
-        Slot { tag: (EventKind::Filler as u64) << KIND_SHIFT, rest }
+        Slot { tag: DEADLINE_KIND << KIND_SHIFT, rest }
     }
 
     /// The deadlines before and after this slot, if it marks a move.
     #[inline]
     pub fn moved_deadline(self) -> Option<(u32, u32)> {
-        (self.kind() == EventKind::Filler)
+        (self.kind_number() == DEADLINE_KIND)
             .then_some((self.rest as u32, (self.rest >> u32::BITS) as u32))
     }
 
     #[inline]
+    pub(crate) fn kind_number(self) -> u64 {
+        field(self.tag, KIND_SHIFT, KIND_BITS)
+    }
+
+    /// A slot that holds something other than an event counts as [`EventKind::Filler`].
+    #[inline]
     pub fn kind(self) -> EventKind {
-        EventKind::from_number(field(self.tag, KIND_SHIFT, KIND_BITS))
+        match self.kind_number() {
+            number @ ..DEADLINE_KIND => EventKind::from_number(number),
+            _ => EventKind::Filler,
+        }
     }
 
     #[inline]
     pub fn address(self) -> u64 {
-        self.tag >> ADDRESS_SHIFT
+        self.tag >> ADDRESS_SHIFT << DROPPED_ADDRESS_BITS
     }
 
     /// This slot as a ring of `1 << log_slots` slots holds it at `index`.
@@ -79,7 +123,7 @@ impl Slot {
         Slot { tag: self.tag >> LAP_BITS << LAP_BITS | lap(index, log_slots), ..self }
     }
 
-    /// This slot if it was written as number `index`, and an unwritten one if it is another lap's.
+    /// This slot if it was written at `index`, or an unwritten one if it is left from another lap.
     #[inline]
     pub fn if_at(self, index: u64, log_slots: u32) -> Slot {
         if field(self.tag, 0, LAP_BITS) == lap(index, log_slots) { self } else { Slot::default() }
@@ -101,7 +145,7 @@ impl Slot {
             return RingEvent { kind, address: 0, stack: 0, time: Ticks(0) };
         }
         let window = windows[field(self.tag, WINDOW_SHIFT, WINDOW_BITS) as usize];
-        let stack = window | self.rest >> u32::BITS << STACK_SHIFT;
+        let stack = window | self.rest >> u32::BITS << LOG_STACK_ALIGNMENT;
         RingEvent { kind, address: self.address(), stack, time: self.time(deadline) }
     }
 }

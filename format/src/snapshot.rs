@@ -7,6 +7,7 @@ use crate::chunk::{self, Culling, RingInfo, SnapshotInfo, ThreadId};
 use crate::clock::Ticks;
 use crate::event::{StoredEvent, StoredMark};
 use crate::modules::segments;
+use crate::record;
 use crate::registry::{Place, ProcessMemory, RegistryHeader};
 use crate::ring::RingExcerpt;
 use crate::schedule::{self, TimeWindow};
@@ -30,15 +31,22 @@ pub fn copy_rings(
     since: Ticks,
 ) -> Result<Vec<RingExcerpt>, OutOfMemory> {
     let mut threads = Vec::new();
-    let Some(header) = process.get::<RegistryHeader>(registry) else { return Ok(threads) };
+    let Some(header) = RegistryHeader::read(process, registry) else { return Ok(threads) };
     for place in header.read_rings(process)? {
         if let Some(excerpt) = RingExcerpt::read(process, place, 0)? {
             push(&mut threads, excerpt)?;
         }
     }
-    threads.iter_mut().for_each(|thread| thread.skip_until(since));
-    threads.retain(|thread| !thread.slots.is_empty());
+    drop_events_before(since, &mut threads);
     Ok(threads)
+}
+
+/// Also drops the threads that are left with no events.
+pub fn drop_events_before(time: Ticks, threads: &mut Vec<RingExcerpt>) {
+    threads.retain_mut(|thread| {
+        thread.skip_until(time);
+        !thread.slots.is_empty()
+    });
 }
 
 impl Snapshot {
@@ -48,8 +56,8 @@ impl Snapshot {
         registry: Place,
         mut threads: Vec<RingExcerpt>,
     ) -> Result<Option<Snapshot>, OutOfMemory> {
-        // Read only now, the header has every stack window that the slots refer to.
-        let Some(header) = process.get::<RegistryHeader>(registry) else { return Ok(None) };
+        // The header is read after the slots, so that it has every stack window that they refer to.
+        let Some(header) = RegistryHeader::read(process, registry) else { return Ok(None) };
         let taken = process.now();
         // A thread that is moving to a ring of another size is listed twice for a moment.
         threads.sort_unstable_by_key(|thread| (thread.serial, u64::MAX - thread.end_index()));
@@ -57,7 +65,8 @@ impl Snapshot {
         for thread in &mut threads {
             thread.name = process.thread_name(thread.tid).unwrap_or(thread.name);
         }
-        let (modules, cullings) = (header.read_modules(process)?, header.read_cullings(process)?);
+        let modules = header.read_modules(process)?;
+        let cullings = header.read_cullings(process)?;
         let schedule = schedule::SchedExcerpt::default();
         Ok(Some(Snapshot { header, taken, threads, modules, cullings, schedule }))
     }
@@ -70,7 +79,7 @@ impl Snapshot {
     ) -> Result<Snapshot, OutOfMemory> {
         let window = TimeWindow { to: wanted.to.min(self.taken), ..wanted };
         self.schedule = schedule::SchedExcerpt::read(process, &self.header, window)?;
-        // It starts later only where events are missing, which leaves nothing to go by.
+        // If events are missing at the start, older ones cannot tell the threads' first states.
         if self.schedule.windows.first().is_some_and(|first| first.from == wanted.from) {
             self.schedule.look_back(process, &self.header, &self.threads)?;
         }
@@ -127,7 +136,8 @@ impl Snapshot {
         thread: &RingExcerpt,
         windows: &[u64; WINDOWS],
     ) -> Result<(), OutOfMemory> {
-        let (mut stacks, mut marks) = (Vec::<u64>::new(), Vec::new());
+        let mut stacks = Vec::<u64>::new();
+        let mut marks = Vec::new();
         stacks.try_reserve_exact(thread.slots.len())?;
         out.try_reserve(thread.slots.len() * (size_of::<StoredEvent>() + size_of::<u64>()))?;
         let start = out.len();
@@ -151,8 +161,20 @@ impl Snapshot {
         let RingExcerpt { serial, first_index, until, .. } = *thread;
         chunk::write(out, chunk::RINGINFO, &RingInfo { serial, first_index, until })?;
         chunk::write(out, chunk::STACKPTR, &stacks[..])?;
-        chunk::write(out, chunk::RINGMARK, &marks[..])
+        chunk::write(out, chunk::RINGMARK, &marks[..])?;
+        write_records(out, thread)
     }
+}
+
+/// Appends `RINGDATA` if the thread has records. Their kinds need not be known to this release.
+fn write_records(out: &mut Vec<u8>, thread: &RingExcerpt) -> Result<(), OutOfMemory> {
+    let mut records = record::find_all(&thread.slots).peekable();
+    if records.peek().is_none() {
+        return Ok(());
+    }
+    chunk::write_with(out, chunk::RINGDATA, |out| {
+        records.try_for_each(|record| record.write(out, thread.first_index))
+    })
 }
 
 fn make_valid_utf8(text: &mut [u8]) {

@@ -1,40 +1,75 @@
 //! The part of funtrace that runs inside a traced program.
 //!
 //! It can be entered from any instruction of the program: from inside `malloc`, from a signal
-//! handler, or after a fork. So past start-up it makes system calls itself, takes memory from
+//! handler, or after a fork. So after start-up it makes system calls itself, takes memory from
 //! `mmap`, and blocks signals while it works. It never touches `errno`.
+//!
+//! The modules are in layers, and each uses only those that are listed before it.
 #![no_std]
+#![deny(unsafe_code)]
 
 extern crate alloc;
 
-mod api;
-mod clock;
-mod copies;
-mod credentials;
-mod hooks;
-mod memory;
-mod observers;
-mod output;
-mod process;
-mod ring;
-mod rings;
-mod schedule;
-mod settings;
-mod signal;
-mod snapshot;
-mod startup;
-mod supervisor;
-mod sys;
-mod thread;
-mod transfers;
-mod warn;
-mod xray;
+// The state that the hooks read.
+mod hook_state;
 
-// Only build.rs builds with this strategy. Elsewhere the crate is checked beside `std`.
+// The CPU, as safe functions and types.
+#[allow(unsafe_code)]
+mod arch;
+
+// The kernel, glibc and the loader, as safe functions and types.
+#[allow(unsafe_code)]
+mod os;
+
+// Messages.
+mod warn;
+
+// Time, and the connection to `funtrace run`.
+mod clock;
+mod supervisor;
+
+// The settings.
+mod settings;
+
+// What is fixed at start-up.
+mod runtime;
+
+// The registry and the output file.
+mod output;
+mod registry;
+
+// The memory of the rings.
+#[allow(unsafe_code)]
+mod ring_table;
+
+// What runs now and then: freeing old rings, and collecting scheduler events.
+mod collector;
+mod sched_helper;
+
+// All the state of one process.
+mod process;
+
+// What happens to a process.
+mod snapshot;
+mod thread;
+
+// What starts those things.
+mod api;
+mod observers;
+mod signal;
+mod transfers;
+
+// The beginning and the end of the program.
+mod startup;
+
+// The functions that the assembly calls.
+#[allow(unsafe_code)]
+mod exports;
+
+// Only `toolchain/build.rs` builds with this strategy. Elsewhere the crate is checked beside `std`.
 #[cfg(panic = "abort")]
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo) -> ! {
     warn::warn(info);
-    // SAFETY: `abort` has no preconditions.
-    unsafe { libc::abort() }
+    os::glibc::abort()
 }

@@ -9,8 +9,9 @@ use rustix::fs::{FlockOperation, Mode, OFlags, flock};
 use rustix::io::{Errno, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::startup::Runtime;
-use crate::sys;
+use crate::os::files::write_all;
+use crate::os::syscalls::pid;
+use crate::runtime::Runtime;
 use crate::warn::{Cause, warn};
 
 /// Whether the process has a traced ancestor, and whether it has begun its file.
@@ -28,24 +29,24 @@ const DESCENDANT: u64 = 1 << 32;
 const BEGUN: u64 = 1 << 33;
 
 impl Output {
-    pub const NEW: Output = Output { is_descendant: false, is_begun: false };
-
-    pub fn claim(&mut self, runtime: &Runtime) {
+    /// Reads the mark that an ancestor or an earlier program left, and leaves this process's.
+    pub fn claim(runtime: &Runtime) -> Output {
         let left = getrlimit(Resource::Locks).current.filter(|value| value >> MARK_SHIFT == MARK);
-        *self = match left {
-            Some(value) if u64::from(value as u32) == sys::pid() => {
+        let output = match left {
+            Some(value) if u64::from(value as u32) == pid() => {
                 Output { is_descendant: value & DESCENDANT != 0, is_begun: value & BEGUN != 0 }
             }
             Some(_) => Output { is_descendant: true, is_begun: false },
-            None => Output { is_descendant: sys::pid() != runtime.first_pid, is_begun: false },
+            None => Output { is_descendant: pid() != runtime.first_pid, is_begun: false },
         };
-        self.leave_mark();
+        output.leave_mark();
+        output
     }
 
     fn leave_mark(&self) {
         let flags =
             (u64::from(self.is_descendant) * DESCENDANT) | (u64::from(self.is_begun) * BEGUN);
-        let current = Some(MARK << MARK_SHIFT | flags | sys::pid());
+        let current = Some(MARK << MARK_SHIFT | flags | pid());
         let _ = setrlimit(Resource::Locks, Rlimit { current, ..getrlimit(Resource::Locks) });
     }
 
@@ -57,14 +58,16 @@ impl Output {
         }
         let Ok(path) = self.path(runtime) else { return warn("no memory to write a snapshot") };
         let Ok(path) = CStr::from_bytes_until_nul(&path) else { return };
-        if write(path, if self.is_begun { How::Append } else { How::Replace }, snapshot) {
+        if write(path, if self.is_begun { WriteMode::Append } else { WriteMode::Replace }, snapshot)
+        {
             self.is_begun = true;
             self.leave_mark();
         }
     }
 
     fn path(&self, runtime: &Runtime) -> core::result::Result<Vec<u8>, OutOfMemory> {
-        let (settings, mut path) = (&runtime.settings, Vec::new());
+        let settings = &runtime.settings;
+        let mut path = Vec::new();
         if let Some(directory) = &settings.start_directory
             && !settings.output_pattern.starts_with(b"/")
         {
@@ -73,20 +76,20 @@ impl Output {
         }
         // A supervisor that has gone had the plain name, and its file must stay.
         let is_descendant = self.is_descendant || settings.supervisor.is_some();
-        write_output_path(&mut path, &settings.output_pattern, sys::pid(), is_descendant)?;
+        write_output_path(&mut path, &settings.output_pattern, pid(), is_descendant)?;
         path.put("\0")?;
         Ok(path)
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum How {
+pub enum WriteMode {
     Append,
     Replace,
 }
 
 /// Writes the whole snapshot or none of it, and says why not.
-pub fn write(path: &CStr, how: How, snapshot: &[u8]) -> bool {
+pub fn write(path: &CStr, mode: WriteMode, snapshot: &[u8]) -> bool {
     let attempt = || -> Result<()> {
         // Without NONBLOCK, a FIFO that nothing reads would hang the program.
         let flags =
@@ -98,14 +101,19 @@ pub fn write(path: &CStr, how: How, snapshot: &[u8]) -> bool {
             return Err(Errno::BUSY);
         }
         let _ = flock(&file, FlockOperation::Unlock);
-        if how == How::Replace {
+        if mode == WriteMode::Replace {
             let _ = rustix::fs::ftruncate(&file, 0);
         }
         let size = rustix::fs::fstat(&file)?.st_size as u64;
-        sys::write_all(&file, snapshot).inspect_err(|_| _ = rustix::fs::ftruncate(&file, size))
+        let written = write_all(&file, snapshot);
+        if written.is_err() {
+            let _ = rustix::fs::ftruncate(&file, size);
+        }
+        written
     };
-    let report = |&error: &_| {
+    let outcome = attempt();
+    if let Err(error) = outcome {
         warn(format_args!("cannot write {}: {}", Lossy(path.to_bytes()), Cause(error)));
-    };
-    attempt().inspect_err(report).is_ok()
+    }
+    outcome.is_ok()
 }

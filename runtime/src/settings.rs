@@ -1,13 +1,15 @@
 //! The settings of this process, read once at start-up.
 
 use alloc::vec::Vec;
-use core::ffi::{CStr, c_char};
+use core::ffi::CStr;
 
-use funtrace_format::buffer::{Append, Lossy};
+use funtrace_format::buffer::{Append, Lossy, padded};
+use funtrace_format::link::{DEFAULTS_BYTES, NOTE_DEFAULTS};
 use funtrace_format::settings::{self as names, Number, Sched};
 
+use crate::os::glibc::variable;
+use crate::os::{loader, syscalls};
 use crate::supervisor::Supervisor;
-use crate::sys;
 use crate::warn::warn;
 
 pub struct Settings {
@@ -24,15 +26,16 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// `built_in` is the data of the program's `NOTE_DEFAULTS`.
-    pub fn read(built_in: &[u8]) -> Settings {
+    pub fn read() -> Settings {
+        let built_in = loader::read_note(NOTE_DEFAULTS, padded).unwrap_or([0; DEFAULTS_BYTES]);
         let source = Source { built_in };
         let gc_max_age_ms = source.number(names::GC_MAX_AGE_MS);
         let signal = source.value(names::SIGNAL, Some(names::DEFAULT_SIGNAL), names::parse_signal);
-        // A copy, because programs overwrite their environment to change their title.
-        let mut output_pattern = Vec::new();
-        let _ =
-            output_pattern.put(variable(names::OUTPUT).unwrap_or(names::DEFAULT_OUTPUT.as_bytes()));
+        let mut output_pattern = variable(names::OUTPUT).unwrap_or_default();
+        if output_pattern.is_empty() {
+            let _ = output_pattern.put(names::DEFAULT_OUTPUT);
+        }
+        let supervisor = variable(funtrace_format::supervisor::VARIABLE);
         Settings {
             log_buf_size: source.number(names::LOG_BUF_SIZE),
             gc_max_age_ms,
@@ -42,17 +45,18 @@ impl Settings {
             signal,
             gcc_hooks: source.built_in(names::HOOKS) != Some(b"clang"),
             output_pattern,
-            start_directory: sys::current_directory(),
-            supervisor: variable(funtrace_format::supervisor::VARIABLE).and_then(Supervisor::parse),
+            start_directory: syscalls::current_directory(),
+            supervisor: supervisor.and_then(|text| Supervisor::parse(&text)),
         }
     }
 }
 
-struct Source<'a> {
-    built_in: &'a [u8],
+/// The environment, and then the settings that are built into the program.
+struct Source {
+    built_in: [u8; DEFAULTS_BYTES],
 }
 
-impl Source<'_> {
+impl Source {
     fn built_in(&self, name: &CStr) -> Option<&[u8]> {
         let mut pairs = self.built_in.split(|&byte| byte == 0);
         pairs.find_map(|pair| pair.strip_prefix(name.to_bytes())?.strip_prefix(b"="))
@@ -60,8 +64,10 @@ impl Source<'_> {
 
     fn value<T>(&self, name: &CStr, default: T, parse: impl Fn(&[u8]) -> Option<T>) -> T {
         let from_environment = variable(name).and_then(|text| {
-            let (value, name, text) = (parse(text), Lossy(name.to_bytes()), text.escape_ascii());
+            let value = parse(&text);
             if value.is_none() {
+                let name = Lossy(name.to_bytes());
+                let text = text.escape_ascii();
                 warn(format_args!("{name}={text} is not a valid value; using the default"));
             }
             value
@@ -72,14 +78,4 @@ impl Source<'_> {
     fn number(&self, setting: Number) -> u64 {
         self.value(setting.name, setting.default, |text| setting.parse(text))
     }
-}
-
-/// An environment variable that is set and not empty. A setuid program has none.
-fn variable(name: &CStr) -> Option<&'static [u8]> {
-    unsafe extern "C" {
-        fn secure_getenv(name: *const c_char) -> *const c_char;
-    }
-    // SAFETY: the result is null or a string, which start-up has finished with before it can change.
-    let value = unsafe { CStr::from_ptr(secure_getenv(name.as_ptr()).as_ref()?) };
-    Some(value.to_bytes()).filter(|value| !value.is_empty())
 }

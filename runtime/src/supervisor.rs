@@ -4,7 +4,8 @@ use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::time::Duration;
 
-use funtrace_format::registry::{Place, RegistryHeader};
+use funtrace_format::registry::RegistryHeader;
+use funtrace_format::ring::RingHeader;
 use funtrace_format::supervisor::{self as protocol, Greeting, Secret};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::{Errno, IoSlice, Result};
@@ -12,11 +13,13 @@ use rustix::net::{self, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, So
 use rustix::thread::futex;
 use zerocopy::IntoBytes;
 
-use crate::memory::Store;
-use crate::process::Process;
-use crate::ring::Ring;
-use crate::sys;
+use crate::os::files::write_all;
+use crate::os::memory::{Region, Store};
 use crate::warn::{Cause, warn};
+
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
+/// How often a thread that waits for the supervisor checks that it is still there.
+const ALIVE_CHECK_PERIOD: Duration = Duration::from_millis(50);
 
 pub struct Supervisor {
     address: SocketAddrUnix,
@@ -35,8 +38,9 @@ impl Supervisor {
     }
 
     fn connect(&self, flags: net::SocketFlags) -> Result<OwnedFd> {
-        let (family, kind) = (net::AddressFamily::UNIX, net::SocketType::STREAM);
-        let socket = net::socket_with(family, kind, flags | net::SocketFlags::CLOEXEC, None)?;
+        let flags = flags | net::SocketFlags::CLOEXEC;
+        let socket =
+            net::socket_with(net::AddressFamily::UNIX, net::SocketType::STREAM, flags, None)?;
         net::connect(&socket, &self.address)?;
         Ok(socket)
     }
@@ -58,12 +62,12 @@ impl Supervisor {
         net::sendmsg(socket, &parts, &mut control, SendFlags::NOSIGNAL).map(drop)
     }
 
-    /// Memory for a registry that the supervisor can read, unless it has gone.
-    pub fn share(&self, registry_size: usize) -> Option<Shared<'_>> {
+    /// A store that the supervisor can read, and room in it for a registry. `None` if it has gone.
+    pub fn share(&self, registry_size: usize) -> Option<(Store, Region, Registration<'_>)> {
         let shared = self.connect(net::SocketFlags::empty()).and_then(|socket| {
             let (mut store, memfd) = Store::shared()?;
             let registry = store.allocate_registry(registry_size)?;
-            Ok(Shared { supervisor: self, socket, memfd, store, registry })
+            Ok((store, registry, Registration { supervisor: self, socket, memfd }))
         });
         if let Err(error) = shared
             && error != Errno::CONNREFUSED
@@ -77,7 +81,7 @@ impl Supervisor {
     pub fn send_snapshot(&self, snapshot: &[u8]) -> Result<()> {
         let socket = self.connect(net::SocketFlags::empty())?;
         self.greet(&socket, protocol::SNAPSHOT, snapshot.len() as u64, &[])?;
-        sys::write_all(&socket, snapshot)?;
+        write_all(&socket, snapshot)?;
         match rustix::io::retry_on_intr(|| rustix::io::read(&socket, &mut [0]))? {
             0 => Err(Errno::PIPE),
             _ => Ok(()),
@@ -86,62 +90,61 @@ impl Supervisor {
 
     /// Returns once our ring of scheduler events is up to date, or the supervisor seems stuck.
     pub fn ask_to_drain(&self) -> Result<()> {
-        const PATIENCE: Duration = Duration::from_millis(200);
         let socket = self.connect(net::SocketFlags::NONBLOCK)?;
         self.greet(&socket, protocol::DRAIN, 0, &[])?;
         rustix::io::ioctl_fionbio(&socket, false)?;
-        net::sockopt::set_socket_timeout(&socket, net::sockopt::Timeout::Recv, Some(PATIENCE))?;
+        net::sockopt::set_socket_timeout(
+            &socket,
+            net::sockopt::Timeout::Recv,
+            Some(DRAIN_TIMEOUT),
+        )?;
         rustix::io::read(&socket, &mut [0]).map(drop)
     }
 
     fn is_alive(&self) -> bool {
         matches!(self.connect(net::SocketFlags::NONBLOCK), Ok(_) | Err(Errno::AGAIN))
     }
-}
 
-/// A registry in shared memory that the supervisor has not been told of yet.
-pub struct Shared<'a> {
-    supervisor: &'a Supervisor,
-    socket: OwnedFd,
-    memfd: OwnedFd,
-    pub store: Store,
-    pub registry: Place,
-}
-
-impl Shared<'_> {
-    pub fn hand_over(self, header: &RegistryHeader) -> Store {
-        header.followed.store(self.supervisor.follows.into(), Relaxed);
-        if self
-            .supervisor
-            .greet(&self.socket, protocol::REGISTER, 0, &[self.memfd.as_fd()])
-            .is_err()
-        {
-            header.followed.store(0, Relaxed);
+    /// Waits while `must_wait` holds and the supervisor is there to read the ring.
+    pub fn await_follower(
+        &self,
+        registry: &RegistryHeader,
+        ring: &RingHeader,
+        must_wait: fn(&RingHeader) -> bool,
+    ) {
+        let timeout = ALIVE_CHECK_PERIOD.try_into().ok();
+        loop {
+            let moves = ring.limit_moves.load(Acquire);
+            if registry.followed.load(Relaxed) == 0 {
+                return ring.limit.store(u64::MAX, Relaxed);
+            }
+            if !must_wait(ring) {
+                return;
+            }
+            let waited =
+                futex::wait(&ring.limit_moves, futex::Flags::empty(), moves, timeout.as_ref());
+            // Signals may cut every wait short, so an interrupted wait counts like a whole one.
+            if matches!(waited, Err(Errno::TIMEDOUT | Errno::INTR)) && !self.is_alive() {
+                registry.followed.store(0, Relaxed);
+            }
         }
-        self.store
     }
 }
 
-/// Waits while `must_wait` holds and a supervisor is there to read the ring.
-pub fn await_follower(process: Process, ring: Ring, must_wait: fn(Ring) -> bool) {
-    const PATIENCE_NANOS: u64 = 50_000_000;
-    let followed = &process.header().followed;
-    loop {
-        let moves = ring.limit_moves.load(Acquire);
-        if followed.load(Relaxed) == 0 {
-            return ring.limit.store(u64::MAX, Relaxed);
-        }
-        if !must_wait(ring) {
-            return;
-        }
-        let patience = sys::timespec(PATIENCE_NANOS);
-        // Signals may cut every wait short, so any wait that saw no progress counts.
-        let waited = futex::wait(&ring.limit_moves, futex::Flags::empty(), moves, Some(&patience));
-        let supervisor = process.runtime.settings.supervisor.as_ref();
-        if matches!(waited, Err(Errno::TIMEDOUT | Errno::INTR))
-            && !supervisor.is_some_and(Supervisor::is_alive)
-        {
-            followed.store(0, Relaxed);
+/// The message that hands the supervisor a memfd, once the registry in it is filled in.
+pub struct Registration<'a> {
+    supervisor: &'a Supervisor,
+    socket: OwnedFd,
+    memfd: OwnedFd,
+}
+
+impl Registration<'_> {
+    pub fn send(self, registry: &RegistryHeader) {
+        registry.followed.store(self.supervisor.follows.into(), Relaxed);
+        let sent =
+            self.supervisor.greet(&self.socket, protocol::REGISTER, 0, &[self.memfd.as_fd()]);
+        if sent.is_err() {
+            registry.followed.store(0, Relaxed);
         }
     }
 }

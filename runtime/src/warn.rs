@@ -10,23 +10,24 @@ use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 use rustix_futex_sync::OnceLock;
 
-use crate::sys;
+use crate::os::files::write_all;
+use crate::os::syscalls::stderr;
 
 /// The device and inode of the stderr that the program started with.
 static FIRST_STDERR: OnceLock<(u64, u64)> = OnceLock::new();
 
 pub fn remember_stderr() {
-    if let Ok(stat) = rustix::fs::fstat(sys::stderr()) {
+    if let Ok(stat) = rustix::fs::fstat(stderr()) {
         let _ = FIRST_STDERR.set((stat.st_dev, stat.st_ino));
     }
 }
 
 /// A daemon that closed its descriptors may have a database or a socket as number 2.
 fn stderr_is_for_messages() -> bool {
-    let Ok(stat) = rustix::fs::fstat(sys::stderr()) else { return false };
+    let Ok(stat) = rustix::fs::fstat(stderr()) else { return false };
     FIRST_STDERR.get() == Some(&(stat.st_dev, stat.st_ino))
         || FileType::from_raw_mode(stat.st_mode) == FileType::CharacterDevice
-        || rustix::fs::fcntl_getfl(sys::stderr()).is_ok_and(|flags| flags.contains(OFlags::WRONLY))
+        || rustix::fs::fcntl_getfl(stderr()).is_ok_and(|flags| flags.contains(OFlags::WRONLY))
 }
 
 pub fn warn(message: impl fmt::Display) {
@@ -34,7 +35,7 @@ pub fn warn(message: impl fmt::Display) {
     let formatted = line.put_text(format_args!("funtrace: {message}\n")).is_ok();
     if stderr_is_for_messages() {
         let text: &[u8] = if formatted { &line } else { b"funtrace: out of memory\n" };
-        let _ = sys::write_all(sys::stderr(), text);
+        let _ = write_all(stderr(), text);
     }
 }
 

@@ -1,63 +1,70 @@
 //! Reading a ring that a stand-in for the hook writes, also while it is being read.
 
-use alloc::vec;
-use core::cell::{Cell, RefCell};
+extern crate std;
 
+use std::cell::{Cell, RefCell};
+use std::prelude::rust_2024::*;
+use std::vec;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use zerocopy::FromZeros;
 
 use super::*;
+use crate::event::EventKind;
+use crate::record::{self, RecordKind};
 use crate::slot::{
-    ADDRESS_SHIFT, DEADLINE_STEP, KIND_SHIFT, LAP_BITS, TSC_HIGH_BITS, WINDOW_SHIFT,
+    ADDRESS_SHIFT, AtomicSlot, KIND_SHIFT, LAP_BITS, TSC_HIGH_BITS, WINDOW_SHIFT, WINDOWS,
 };
 
 /// The time after which the bits that a slot has of the TSC come round again.
 const WRAP: u64 = 1 << (u32::BITS + TSC_HIGH_BITS);
 const START: u64 = 12345 * WRAP + 678;
 
-/// Each event's address is its time, cut short, so that one put together from two shows.
+/// Each event's address is its time, cut short, so a slot that mixes two events is noticed.
 struct Writer {
-    header: RefCell<RingHeader>,
-    slots: RefCell<Vec<Slot>>,
+    start: RefCell<RingStart>,
+    slots: Vec<AtomicSlot>,
     now: Cell<u64>,
     /// How many events it logs whenever slots are read.
     pace: Cell<u64>,
 }
 
 fn address_at(time: u64) -> u64 {
-    time % (1 << 47)
+    time % (1 << funtrace_arch::ADDRESS_BITS)
 }
 
 impl Writer {
     fn new(log_slots: u32) -> Writer {
-        let header = RingHeader { log_slots, ..RingHeader::new_zeroed() };
-        header.deadline.store((START >> u32::BITS) as u32 + DEADLINE_STEP, Relaxed);
-        let slots = vec![Slot::default(); 1 << log_slots].into();
-        Writer { header: header.into(), slots, now: START.into(), pace: 0.into() }
+        let mut start = RingStart::new_zeroed();
+        start.header.set_up(Place::default(), log_slots + LOG_SLOT_SIZE, Ticks(START));
+        let slots = (0..1 << log_slots).map(|_| AtomicSlot::new_zeroed()).collect();
+        Writer { start: start.into(), slots, now: START.into(), pace: 0.into() }
+    }
+
+    fn with_ring<T>(&self, action: impl FnOnce(RingWriter) -> T) -> T {
+        action(RingWriter { header: &self.start.borrow().header, slots: &self.slots })
     }
 
     fn reserve(&self) -> u64 {
-        self.header.borrow().head.fetch_add(1, Relaxed)
+        self.with_ring(|ring| ring.header.head.fetch_add(1, Relaxed))
     }
 
     fn store(&self, slot: Slot) {
-        let (index, header) = (self.reserve(), self.header.borrow());
-        self.slots.borrow_mut()[(index % header.capacity()) as usize] =
-            slot.at(index, header.log_slots);
+        let index = self.reserve();
+        let slot = slot.at(index, self.slots.len().ilog2());
+        self.slots[index as usize % self.slots.len()].store(slot);
     }
 
     /// Returns the event's time.
     fn log_after(&self, ticks: u64) -> u64 {
         let time = self.now.get() + ticks;
         self.now.set(time);
-        let (high, deadline) = (time >> u32::BITS, self.header.borrow().deadline.load(Relaxed));
-        if high as u32 >= deadline {
-            self.store(Slot::deadline(deadline, high as u32 + DEADLINE_STEP));
-            self.header.borrow().deadline.store(high as u32 + DEADLINE_STEP, Relaxed);
-        }
+        self.with_ring(|ring| ring.move_deadline_if_due(Ticks(time)));
         let tag = address_at(time) << ADDRESS_SHIFT
             | (EventKind::Enter as u64) << KIND_SHIFT
             | 1 << WINDOW_SHIFT
-            | (high % (1 << TSC_HIGH_BITS)) << LAP_BITS;
+            | ((time >> u32::BITS) % (1 << TSC_HIGH_BITS)) << LAP_BITS;
         self.store(Slot { tag, rest: time % (1 << u32::BITS) });
         time
     }
@@ -69,13 +76,18 @@ impl Writer {
 
 impl ProcessMemory for Writer {
     fn read(&self, place: Place, into: &mut [u8]) -> Option<()> {
-        let Some(at) = (place.address as usize).checked_sub(SLOTS_OFFSET) else {
-            let mut header = self.header.borrow_mut();
-            into.copy_from_slice(&header.as_mut_bytes()[place.address as usize..][..into.len()]);
+        let Some(offset) = (place.address as usize).checked_sub(SLOTS_OFFSET) else {
+            let mut start = self.start.borrow_mut();
+            into.copy_from_slice(&start.as_mut_bytes()[place.address as usize..][..into.len()]);
             return Some(());
         };
-        (0..self.pace.get()).for_each(|_| _ = self.log_after(WRAP / 5000));
-        into.copy_from_slice(&self.slots.borrow().as_bytes()[at..][..into.len()]);
+        for _ in 0..self.pace.get() {
+            self.log_after(WRAP / 5000);
+        }
+        let slots = &self.slots[offset / size_of::<Slot>()..];
+        for (bytes, slot) in into.chunks_exact_mut(size_of::<Slot>()).zip(slots) {
+            bytes.copy_from_slice(slot.load().as_bytes());
+        }
         Some(())
     }
 
@@ -98,7 +110,8 @@ fn times(excerpt: &RingExcerpt) -> Vec<u64> {
 fn times_stay_whole_however_long_a_thread_idles() {
     let pauses = [1, WRAP / 2 - 1, 1, WRAP, 7, 3 * WRAP + 5, WRAP / 3, WRAP / 3, 1000 * WRAP, 2];
     for log_slots in [1, 2, 3, 6] {
-        let (writer, mut logged) = (Writer::new(log_slots), Vec::new());
+        let writer = Writer::new(log_slots);
+        let mut logged = Vec::new();
         for pause in pauses.iter().cycle().take(50) {
             logged.push(writer.log_after(*pause));
             // The reader may come long after the last event, too.
@@ -146,5 +159,108 @@ fn a_reader_keeps_only_what_a_busy_writer_has_not_overtaken() {
         let times = times(&writer.excerpt());
         assert!(times.len() >= at_least, "{pace}: {}", times.len());
         assert!(times.windows(2).all(|pair| pair[1] - pair[0] == WRAP / 5000), "{pace}");
+    }
+}
+
+#[test]
+fn a_slot_of_an_unknown_kind_changes_no_time() {
+    let writer = Writer::new(4);
+    let first = writer.log_after(1);
+    for kind in 12..16 {
+        writer.store(Slot { tag: kind << KIND_SHIFT, rest: u64::MAX });
+    }
+    let second = writer.log_after(1);
+    assert_eq!(times(&writer.excerpt()), [first, second]);
+}
+
+#[test]
+fn a_new_ring_continues_with_the_newest_events_of_the_old_one() {
+    let old = Writer::new(4);
+    let logged = [1; 20].map(|pause| old.log_after(pause));
+    for (log_slots, kept) in [(2, 4), (6, 16)] {
+        let new = Writer::new(log_slots);
+        new.start.borrow_mut().header.continue_from(&old.start.borrow().header);
+        old.with_ring(|old| new.with_ring(|new| new.copy_from(old)));
+        assert_eq!(times(&new.excerpt()), logged[20 - kept..]);
+    }
+}
+
+#[test]
+fn a_record_that_is_too_large_is_refused() {
+    let append = |log_slots, length| {
+        let writer = Writer::new(log_slots);
+        writer.with_ring(|ring| ring.append_record(RecordKind(1), &vec![0; length]))
+    };
+    assert!(append(10, record::MAX_LENGTH) && !append(10, record::MAX_LENGTH + 1));
+    assert!(append(3, 20) && !append(3, 21));
+}
+
+#[test]
+fn followed_calls_show_what_is_running_and_what_was_slow() {
+    let writer = Writer::new(4);
+    for number in 0..100 {
+        let start = writer.start.borrow();
+        let began = Ticks(1000 + 1000 * number);
+        start.followed.begin(3, began, number);
+        let duration = if number % 2 == 0 { 10 } else { 500 };
+        start.durations[3].add(start.followed.end(3, Ticks(began.0 + duration), 100).unwrap());
+    }
+    writer.start.borrow().followed.begin(5, Ticks(7), 8);
+
+    let header = RingHeader::read(&writer, Place::default()).unwrap();
+    let calls = header.read_followed(&writer).unwrap();
+    let running = FollowedCall { function: 5, start: Ticks(7), end: Ticks::NEVER, first_index: 8 };
+    assert_eq!(calls.running().collect::<Vec<_>>(), [running]);
+    assert_eq!(calls.slow_numbers(), 18..50);
+    let last =
+        FollowedCall { function: 3, start: Ticks(100_000), end: Ticks(100_500), first_index: 99 };
+    assert_eq!([17, 49, 50].map(|number| calls.slow_call(number)), [None, Some(last), None]);
+    let durations = header.read_durations(&writer, 3).unwrap();
+    let counts: Vec<_> = durations.counts().filter(|&(_, count)| count > 0).collect();
+    assert_eq!(counts, [(10, 50), (500, 50)]);
+}
+
+#[test]
+fn a_ring_of_layout_1_has_its_slots_after_one_page_and_no_followed_calls() {
+    let writer = Writer::new(4);
+    writer.start.borrow_mut().header.as_mut_bytes()[120..].fill(0);
+    let header = RingHeader::read(&writer, Place::default()).unwrap();
+    assert_eq!(header.slot_place(1).address, 4096 + 16);
+    assert!(header.read_followed(&writer).is_none());
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_wrapped_ring_gives_its_whole_records_and_every_time(
+        steps in prop::collection::vec((any::<u16>(), prop::collection::vec(any::<u8>(), 0..=180), 1..WRAP), 1..30),
+    ) {
+        let writer = Writer::new(6);
+        let mut logged_times = Vec::new();
+        let mut logged_records = Vec::new();
+        for (kind, data, pause) in steps {
+            let index = writer.start.borrow().header.head.load(Relaxed);
+            prop_assert!(writer.with_ring(|ring| ring.append_record(RecordKind(kind), &data)));
+            logged_records.push((index, kind, data));
+            logged_times.push(writer.log_after(pause));
+        }
+        let excerpt = writer.excerpt();
+        let found: Vec<(u64, u16, Vec<u8>)> = record::find_all(&excerpt.slots)
+            .map(|it| (excerpt.first_index + it.position as u64, it.kind.0, it.data().collect()))
+            .collect();
+        logged_records.retain(|&(index, ..)| index >= excerpt.first_index);
+        prop_assert_eq!(&found, &logged_records);
+        let times = times(&excerpt);
+        prop_assert!(times.len() >= found.len() && logged_times.ends_with(&times));
+    }
+
+    #[test]
+    fn a_bucket_is_close_to_its_durations(bits in 1..=36u32, random: u64) {
+        let ticks = random >> (u64::BITS - bits);
+        let durations = Durations::new_zeroed();
+        durations.add(ticks);
+        let (middle, _) = durations.counts().find(|&(_, count)| count == 1).unwrap();
+        prop_assert!(middle.abs_diff(ticks) <= ticks / 64, "{middle}");
     }
 }

@@ -5,12 +5,12 @@ use alloc::vec::Vec;
 use core::mem::offset_of;
 use core::ops::Range;
 use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{SchedEvent, TimeWindow};
-use crate::buffer::{OutOfMemory, zeroed};
+use crate::buffer::{OutOfMemory, store_words, zeroed};
 use crate::clock::Ticks;
 use crate::registry::{Place, ProcessMemory, RegistryHeader};
 use crate::settings::FTRACE_EVENTS_IN_BUF;
@@ -48,8 +48,8 @@ impl SchedLog {
         })
     }
 
-    /// Adds the events of a stretch of time. `header` is the registry's or the writer's own copy,
-    /// and `store` writes whole words to the process in the order given.
+    /// Adds the events of a stretch of time from outside the process. `header` is the writer's own
+    /// copy, and `store` writes whole words to the process in the order given.
     pub fn append(
         header: &RegistryHeader,
         events: &[SchedEvent],
@@ -61,20 +61,57 @@ impl SchedLog {
             return;
         }
         let field = |offset| SchedLog::place(header).plus(offset);
-        let head = log.head.load(Relaxed) + events.len() as u64;
-        let mut rest = &events[events.len().saturating_sub(log.capacity as usize)..];
-        if !rest.is_empty() {
+        let head = log.reserve(events);
+        if !events.is_empty() {
             store(field(offset_of!(SchedLog, reserved)), head.as_bytes());
         }
-        for run in log.runs(head - rest.len() as u64..head) {
-            let part;
-            (part, rest) = rest.split_at((run.end - run.start) as usize);
-            store(log.slot(run.start), part.as_bytes());
+        for (index, part) in log.parts(events, head) {
+            store(log.slot(index), part.as_bytes());
         }
-        let from = Some(log.from.load(Relaxed)).filter(|&from| from != 0).unwrap_or(watched.from.0);
-        store(field(offset_of!(SchedLog, head)), [head, from, watched.to.0].as_bytes());
-        log.head.store(head, Relaxed);
-        log.from.store(from, Relaxed);
+        let counters = log.commit(head, watched);
+        store(field(offset_of!(SchedLog, head)), counters.as_bytes());
+    }
+
+    /// The same from inside the process, where `ring` is the memory of the events.
+    pub fn append_in_place(&self, events: &[SchedEvent], watched: TimeWindow, ring: &[AtomicU64]) {
+        const EVENT_WORDS: usize = size_of::<SchedEvent>() / size_of::<u64>();
+        let head = self.reserve(events);
+        for (index, part) in self.parts(events, head) {
+            store_words(&ring[(index % self.capacity) as usize * EVENT_WORDS..], part.as_bytes());
+        }
+        self.commit(head, watched);
+    }
+
+    /// Warns readers of what is about to be overwritten. Returns the index after the new events.
+    fn reserve(&self, events: &[SchedEvent]) -> u64 {
+        let head = self.head.load(Relaxed) + events.len() as u64;
+        self.reserved.store(head, Release);
+        head
+    }
+
+    /// The newest events that fit before `head`, in parts that each lie in one piece of memory.
+    fn parts<'a>(
+        &self,
+        events: &'a [SchedEvent],
+        head: u64,
+    ) -> impl Iterator<Item = (u64, &'a [SchedEvent])> {
+        let first = head - events.len() as u64;
+        let runs = self.runs(first.max(head.saturating_sub(self.capacity))..head);
+        runs.map(move |run| {
+            (run.start, &events[(run.start - first) as usize..(run.end - first) as usize])
+        })
+    }
+
+    /// Shows readers the new events. Returns the values of `head`, `from` and `until`.
+    fn commit(&self, head: u64, watched: TimeWindow) -> [u64; 3] {
+        let from = match self.from.load(Relaxed) {
+            0 => watched.from.0,
+            earlier => earlier,
+        };
+        self.head.store(head, Release);
+        self.from.store(from, Release);
+        self.until.store(watched.to.0, Release);
+        [head, from, watched.to.0]
     }
 
     /// The time up to which the ring is complete, or 0.

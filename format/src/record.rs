@@ -1,0 +1,106 @@
+//! A record: data that a thread logs between its events, in one or more consecutive slots.
+//!
+//! Each slot carries 12 bytes, in the high half of its tag and in its other word. The first four
+//! bytes of the first slot are the record's kind and its length. A record has no time of its own,
+//! and belongs to the call that was running.
+
+use alloc::vec::Vec;
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::buffer::{Append, OutOfMemory, padded};
+use crate::slot::{KIND_SHIFT, RECORD_REST_KIND, RECORD_START_KIND, Slot};
+
+/// The most data in one record. Its slots fit in the slack of [`crate::supervisor::follow_limit`].
+pub const MAX_LENGTH: usize = 256;
+
+const BYTES_PER_SLOT: usize = 12;
+const BYTES_IN_FIRST_SLOT: usize = BYTES_PER_SLOT - size_of::<RecordHeader>();
+
+/// What a record's data means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
+pub struct RecordKind(pub u16);
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct RecordHeader {
+    kind: RecordKind,
+    length: u16,
+}
+
+/// An entry of `RINGDATA`. The data follows it.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct StoredRecord {
+    /// The index of its first slot, counted as in `RINGINFO`.
+    pub index: u64,
+    pub kind: u32,
+    pub length: u32,
+}
+
+/// How many slots a record with this much data takes.
+pub fn slot_count(length: usize) -> usize {
+    (size_of::<RecordHeader>() + length).div_ceil(BYTES_PER_SLOT)
+}
+
+/// A record's first slot, and its others. `data` has at most [`MAX_LENGTH`] bytes.
+pub(crate) fn to_slots(kind: RecordKind, data: &[u8]) -> (Slot, impl Iterator<Item = Slot>) {
+    let (first, rest) = data.split_at(data.len().min(BYTES_IN_FIRST_SLOT));
+    let header = RecordHeader { kind, length: data.len() as u16 };
+    let mut bytes: [u8; BYTES_PER_SLOT] = padded(header.as_bytes());
+    bytes[size_of::<RecordHeader>()..][..first.len()].copy_from_slice(first);
+    let others = rest.chunks(BYTES_PER_SLOT).map(|part| pack(RECORD_REST_KIND, padded(part)));
+    (pack(RECORD_START_KIND, bytes), others)
+}
+
+fn pack(kind: u64, bytes: [u8; BYTES_PER_SLOT]) -> Slot {
+    let [in_tag, low, high]: [u32; 3] = zerocopy::transmute!(bytes);
+    Slot {
+        tag: u64::from(in_tag) << u32::BITS | kind << KIND_SHIFT,
+        rest: u64::from(high) << u32::BITS | u64::from(low),
+    }
+}
+
+fn unpack(slot: &Slot) -> [u8; BYTES_PER_SLOT] {
+    let words = [slot.tag >> u32::BITS, slot.rest, slot.rest >> u32::BITS];
+    zerocopy::transmute!(words.map(|word| word as u32))
+}
+
+/// A whole record among slots that were copied from a ring.
+pub struct Record<'a> {
+    /// The position of its first slot among them.
+    pub position: usize,
+    pub kind: RecordKind,
+    length: usize,
+    slots: &'a [Slot],
+}
+
+impl<'a> Record<'a> {
+    fn at(all: &'a [Slot], position: usize) -> Option<Record<'a>> {
+        let first = all.get(position).filter(|slot| slot.kind_number() == RECORD_START_KIND)?;
+        let (header, _) = RecordHeader::read_from_prefix(&unpack(first)).ok()?;
+        let length = usize::from(header.length);
+        let slots = all.get(position..position + slot_count(length))?;
+        let is_whole = slots[1..].iter().all(|slot| slot.kind_number() == RECORD_REST_KIND);
+        is_whole.then_some(Record { position, kind: header.kind, length, slots })
+    }
+
+    pub fn data(&self) -> impl Iterator<Item = u8> {
+        self.slots.iter().flat_map(unpack).skip(size_of::<RecordHeader>()).take(self.length)
+    }
+
+    /// Appends it as `RINGDATA` has it, given the index of the first of all the slots.
+    pub(crate) fn write(&self, out: &mut Vec<u8>, first_index: u64) -> Result<(), OutOfMemory> {
+        let index = first_index + self.position as u64;
+        out.put(&StoredRecord { index, kind: self.kind.0.into(), length: self.length as u32 })?;
+        out.try_reserve(self.length)?;
+        out.extend(self.data());
+        Ok(())
+    }
+}
+
+/// The whole records among `slots`. One that is partly overwritten or cut off is left out.
+pub fn find_all(slots: &[Slot]) -> impl Iterator<Item = Record<'_>> {
+    (0..slots.len()).filter_map(|position| Record::at(slots, position))
+}

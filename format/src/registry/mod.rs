@@ -1,0 +1,253 @@
+//! The registry: where a traced process describes itself and lists its rings.
+
+use alloc::vec::Vec;
+use core::mem::offset_of;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::buffer::{OutOfMemory, store_words, zeroed};
+use crate::chunk::{Culling, ThreadName};
+use crate::clock::{ClockPair, Ticks};
+use crate::layout::{Features, LAYOUT_VERSION, READ_ATTEMPTS, Table, clear_missing_fields};
+use crate::schedule::SchedLog;
+use crate::slot::WINDOWS;
+
+pub const MAGIC: [u8; 8] = *b"FUNTRREG";
+
+pub const MAX_RINGS: usize = 1 << 16;
+pub const MAX_CULLINGS: usize = 1 << 15;
+pub const MODULE_TABLE_BYTES: usize = 1 << 18;
+pub const COMMAND_LINE_BYTES: usize = 2048;
+/// A mapping that is smaller than this holds no registry.
+pub const MIN_REGISTRY_BYTES: u64 = 1 << 16;
+
+/// Where something is: its address in the process, and its offset in the memfd that the process
+/// shares with `funtrace run`, if there is one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Place {
+    pub address: u64,
+    pub offset: u64,
+}
+
+impl Place {
+    pub fn plus(self, bytes: usize) -> Place {
+        let add = |base: u64| base.wrapping_add(bytes as u64);
+        Place { address: add(self.address), offset: add(self.offset) }
+    }
+}
+
+/// A traced process as a reader sees it: from inside, from outside, or after its death.
+pub trait ProcessMemory {
+    /// Fills `into` from the lowest address up, or returns `None` if that memory is gone.
+    fn read(&self, place: Place, into: &mut [u8]) -> Option<()>;
+
+    /// The name that the kernel has for a living thread.
+    fn thread_name(&self, tid: u64) -> Option<ThreadName>;
+
+    /// The present, or the moment at which the process ended.
+    fn now(&self) -> Ticks;
+
+    fn get<T: FromBytes + IntoBytes>(&self, place: Place) -> Option<T> {
+        let mut value = T::new_zeroed();
+        self.read(place, value.as_mut_bytes())?;
+        Some(value)
+    }
+}
+
+/// The registry starts a mapping, so a reader finds it by looking at the start of each mapping.
+/// New fields go at the end: see [`crate::layout`].
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+pub struct RegistryHeader {
+    pub magic: [u8; 8],
+    pub version: u64,
+    pub place: Place,
+    pub pid: u64,
+    /// When the registry was made.
+    pub started: Ticks,
+    /// The earliest reading of both clocks, from which the TSC's rate is measured.
+    pub clock: ClockPair,
+    /// The runtime's latest measurement, for a reader on another machine.
+    pub ticks_per_second: AtomicU64,
+    /// 1 if `-finstrument-functions` hooks come from gcc, and so run during unwinding.
+    pub gcc_hooks: u32,
+    /// 1 while the supervisor reads every event, and threads wait for it at their rings' limits.
+    pub followed: AtomicU32,
+    /// 1 once the exit handlers have run, which they do not after `_exit` or a fatal signal.
+    pub exited: AtomicU64,
+    /// The address at which each numbered window of stacks begins.
+    pub windows: [AtomicU64; WINDOWS],
+    /// No ring is listed at or after this position.
+    pub ring_count: AtomicU64,
+    pub culling_count: AtomicU64,
+    /// Counts the changes to the module table. Its low bit picks the current copy.
+    pub modules_version: AtomicU64,
+    pub modules_length: [AtomicU64; 2],
+    pub schedule: SchedLog,
+    pub command_line: [u8; COMMAND_LINE_BYTES],
+
+    // Layout 1 ends here.
+    /// The size of this header in the runtime that wrote it.
+    size: u64,
+    pub features: Features,
+    ring_table: Table,
+    /// Its capacity is the bytes in each of the two copies.
+    module_table: Table,
+    culling_table: Table,
+}
+
+/// The [`Place`] of a ring. The listing is free while its address is 0.
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+pub struct RingListing {
+    pub address: AtomicU64,
+    pub offset: AtomicU64,
+}
+
+/// A registry as this release's runtime lays it out. Only the pages in use take memory.
+///
+/// Readers go by the header instead, since the runtime may be of another release.
+#[derive(FromBytes, IntoBytes, KnownLayout)]
+#[repr(C)]
+pub struct Registry {
+    pub header: RegistryHeader,
+    pub rings: [RingListing; MAX_RINGS],
+    /// Two copies, so that one is whole whenever the process dies.
+    modules: [[AtomicU64; MODULE_TABLE_BYTES / size_of::<u64>()]; 2],
+    /// Written by whoever patches the process.
+    cullings: [[AtomicU64; size_of::<Culling>() / size_of::<u64>()]; MAX_CULLINGS],
+}
+
+impl Registry {
+    /// Fills in the fields that tell a reader how this release lays a registry out.
+    pub fn describe_layout(&mut self) {
+        let header = &mut self.header;
+        header.version = LAYOUT_VERSION;
+        header.size = size_of::<RegistryHeader>() as u64;
+        header.ring_table = Table::new(offset_of!(Registry, rings), MAX_RINGS);
+        header.module_table = Table::new(offset_of!(Registry, modules), MODULE_TABLE_BYTES);
+        header.culling_table = Table::new(offset_of!(Registry, cullings), MAX_CULLINGS);
+    }
+
+    /// Replaces the module table. Only one thread may do so at a time.
+    pub fn set_modules(&self, table: &[u8]) {
+        let version = self.header.modules_version.load(Relaxed) + 1;
+        let copy = version as usize % 2;
+        let table = &table[..table.len().min(MODULE_TABLE_BYTES)];
+        store_words(&self.modules[copy], table);
+        self.header.modules_length[copy].store(table.len() as u64, Release);
+        self.header.modules_version.store(version, Release);
+    }
+
+    /// For a new registry, which nobody is patching yet.
+    pub fn set_cullings(&self, cullings: &[Culling]) {
+        store_words(self.cullings.as_flattened(), cullings.as_bytes());
+        self.header.culling_count.store(cullings.len().min(MAX_CULLINGS) as u64, Release);
+    }
+}
+
+/// A copy of the header leads to the rest of the registry. What cannot be read counts as empty.
+impl RegistryHeader {
+    /// Copies the header at `place`, if there is one. An older layout is given today's form.
+    pub fn read(process: &impl ProcessMemory, place: Place) -> Option<RegistryHeader> {
+        let mut header = process.get::<RegistryHeader>(place)?;
+        if header.magic != MAGIC {
+            return None;
+        }
+        if header.version == 1 {
+            header.upgrade_layout_1();
+        } else {
+            let size = header.size;
+            clear_missing_fields(&mut header, size);
+        }
+        Some(header)
+    }
+
+    /// Layout 1 states nothing about itself. Its tables follow its header, with fixed capacities.
+    fn upgrade_layout_1(&mut self) {
+        const SIZE: usize = offset_of!(RegistryHeader, size);
+        const RINGS: usize = 1 << 16;
+        const MODULE_BYTES: usize = 1 << 18;
+        const MODULES_OFFSET: usize = SIZE + RINGS * size_of::<RingListing>();
+        clear_missing_fields(self, SIZE as u64);
+        self.size = SIZE as u64;
+        self.ring_table = Table::new(SIZE, RINGS);
+        self.module_table = Table::new(MODULES_OFFSET, MODULE_BYTES);
+        self.culling_table = Table::new(MODULES_OFFSET + 2 * MODULE_BYTES, 1 << 15);
+    }
+
+    /// False for a layout that this release does not know.
+    pub fn is_readable(&self) -> bool {
+        (1..=LAYOUT_VERSION).contains(&self.version)
+    }
+
+    pub fn culling_capacity(&self) -> usize {
+        self.culling_table.capacity()
+    }
+
+    /// How far from the start of the registry the culling at `position` is.
+    pub fn culling_offset(&self, position: usize) -> usize {
+        self.culling_table.offset_of(position * size_of::<Culling>())
+    }
+
+    /// The TSC's ticks per second.
+    pub fn rate(&self) -> u64 {
+        self.ticks_per_second.load(Acquire).max(1)
+    }
+
+    pub fn windows(&self) -> [u64; WINDOWS] {
+        self.windows.each_ref().map(|window| window.load(Acquire))
+    }
+
+    pub fn read_rings(&self, process: &impl ProcessMemory) -> Result<Vec<Place>, OutOfMemory> {
+        let count = (self.ring_count.load(Acquire) as usize).min(self.ring_table.capacity());
+        let mut places: Vec<Place> =
+            self.read_items(process, self.ring_table.offset_of(0), count)?;
+        places.retain(|place| place.address != 0);
+        Ok(places)
+    }
+
+    pub fn read_cullings(&self, process: &impl ProcessMemory) -> Result<Vec<Culling>, OutOfMemory> {
+        let count = (self.culling_count.load(Acquire) as usize).min(self.culling_capacity());
+        self.read_items(process, self.culling_offset(0), count)
+    }
+
+    /// The module table, in the form of a `SEGMENTS` payload.
+    pub fn read_modules(&self, process: &impl ProcessMemory) -> Result<Vec<u8>, OutOfMemory> {
+        let version_and_length = || {
+            let header = RegistryHeader::read(process, self.place)?;
+            let version = header.modules_version.into_inner();
+            Some((version, header.modules_length[version as usize % 2].load(Acquire) as usize))
+        };
+        let capacity = self.module_table.capacity();
+        let mut table = Vec::new();
+        for _ in 0..READ_ATTEMPTS {
+            let Some((version, length)) = version_and_length() else { break };
+            let offset = self.module_table.offset_of(version as usize % 2 * capacity);
+            table = self.read_items(process, offset, length.min(capacity))?;
+            if version_and_length() == Some((version, length)) {
+                break;
+            }
+        }
+        Ok(table)
+    }
+
+    fn read_items<T: FromBytes + IntoBytes + Clone + Default>(
+        &self,
+        process: &impl ProcessMemory,
+        offset: usize,
+        count: usize,
+    ) -> Result<Vec<T>, OutOfMemory> {
+        let mut items: Vec<T> = zeroed(count)?;
+        if process.read(self.place.plus(offset), items.as_mut_bytes()).is_none() {
+            items.clear();
+        }
+        Ok(items)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,100 @@
+//! The assembly of `asm/x86_64`, and the functions of it that Rust calls.
+
+mod calls;
+
+use core::arch::{asm, global_asm};
+use core::ffi::c_void;
+use core::mem::offset_of;
+
+use funtrace_format::event::EventKind;
+use funtrace_format::ring::{RingHeader, SLOTS_OFFSET};
+use funtrace_format::{link, slot};
+
+use crate::hook_state;
+pub use calls::{
+    Call, context_landing, detour_cleanup_handler, detour_fiber_end, jump_landing, real_fiber_end,
+};
+
+unsafe extern "C" {
+    fn funtrace_record(address: u64, stack: u64, shifted_kind: u64);
+
+    /// Starts a thread that calls `work(argument)`, and then unmaps its own stack and ends.
+    /// Returns the result of `clone`.
+    pub fn funtrace_spawn(
+        stack: *mut u8,
+        stack_size: usize,
+        work: unsafe extern "C" fn(*const c_void),
+        argument: *const c_void,
+    ) -> isize;
+
+    /// The start routine that the program's threads get in place of their own.
+    pub fn funtrace_thread_start();
+}
+
+/// Logs an event as a hook does.
+pub fn record(kind: EventKind, address: u64, stack: u64) {
+    // SAFETY: it only stores the three numbers in the thread's ring.
+    unsafe { funtrace_record(address, stack, (kind as u64) << slot::KIND_SHIFT) }
+}
+
+/// The calling thread's block of [`super::THREAD_BLOCK_BYTES`], which starts as zeros.
+pub fn thread_block() -> *const c_void {
+    let block;
+    // SAFETY: these are the initial-exec instructions for a variable that `hooks.s` defines.
+    unsafe {
+        asm!(
+            "mov {0}, qword ptr fs:[0]",
+            "add {0}, qword ptr [rip + funtrace_thread@gottpoff]",
+            out(reg) block, options(nostack, readonly),
+        );
+    }
+    block
+}
+
+/// A thread that shares all that `pthread_create` shares, but has no thread-local storage.
+const CLONE_FLAGS: i32 = libc::CLONE_VM
+    | libc::CLONE_FS
+    | libc::CLONE_FILES
+    | libc::CLONE_SIGHAND
+    | libc::CLONE_THREAD
+    | libc::CLONE_SYSVSEM;
+
+global_asm!(
+    include_str!("../../../../asm/x86_64/entries.s"),
+    include_str!("../../../../asm/x86_64/hooks.s"),
+    include_str!("../../../../asm/x86_64/sleds.s"),
+    include_str!("../../../../asm/x86_64/runtime.s"),
+    include_str!("../../../../asm/x86_64/threads.s"),
+    include_str!("../../../../asm/x86_64/landings.s"),
+    include_str!("../../../../asm/x86_64/strings.s"),
+    // hooks.s
+    recording = sym hook_state::MODE,
+    window_numbers = sym hook_state::WIPED_BY_FORK,
+    THREAD_SIZE = const super::THREAD_BLOCK_BYTES,
+    HEAD = const offset_of!(RingHeader, head),
+    LIMIT = const offset_of!(RingHeader, limit),
+    DEADLINE = const offset_of!(RingHeader, deadline),
+    LAP_SCALE = const offset_of!(RingHeader, lap_scale),
+    MASK = const offset_of!(RingHeader, mask),
+    SLOTS = const SLOTS_OFFSET,
+    LAP_BITS = const slot::LAP_BITS,
+    LAPS = const 1 << slot::LAP_BITS,
+    TSC_HIGH_BITS = const slot::TSC_HIGH_BITS,
+    WINDOW_SHIFT = const slot::WINDOW_SHIFT,
+    KIND_SHIFT = const slot::KIND_SHIFT,
+    ADDRESS_SHIFT = const slot::ADDRESS_SHIFT,
+    STACK_SHIFT = const funtrace_arch::LOG_STACK_ALIGNMENT,
+    LOG_WINDOW_SIZE = const slot::LOG_WINDOW_SIZE,
+    ALL_WINDOWS = const slot::ALL_WINDOWS,
+    ENTER = const EventKind::Enter as u8,
+    RETURN = const EventKind::Return as u8,
+    ENTER_IN_FRAME = const EventKind::EnterInFrame as u8,
+    RETURN_IN_FRAME = const EventKind::ReturnInFrame as u8,
+    // runtime.s
+    NOTE_RUNTIME = const link::NOTE_RUNTIME,
+    // threads.s
+    CLONE_FLAGS = const CLONE_FLAGS,
+    SYS_CLONE = const libc::SYS_clone,
+    SYS_MUNMAP = const libc::SYS_munmap,
+    SYS_EXIT = const libc::SYS_exit,
+);

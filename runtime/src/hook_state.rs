@@ -1,0 +1,47 @@
+//! The global variables that the hooks read.
+
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicI8, AtomicU8, AtomicU32};
+
+use funtrace_arch::PageAligned;
+use funtrace_format::slot::ALL_WINDOWS;
+use rustix_futex_sync::Mutex;
+
+#[derive(Clone, Copy)]
+pub enum Mode {
+    /// Another copy of the runtime is the active one.
+    Forwarding = -1,
+    Off = 0,
+    Recording = 1,
+}
+
+pub static MODE: AtomicI8 = AtomicI8::new(Mode::Off as i8);
+
+pub fn set_mode(mode: Mode) {
+    MODE.store(mode as i8, Relaxed);
+}
+
+pub fn is_recording() -> bool {
+    MODE.load(Relaxed) == Mode::Recording as i8
+}
+
+/// The kernel zeroes these pages in a child, even one made by a raw `clone`. The hook then finds no
+/// window number and takes its slow path, which gives the child a registry and a ring of its own.
+#[repr(C)]
+pub struct WipedByFork {
+    /// The number of each window of stacks, or 0. It comes first, for the hooks.
+    pub window_numbers: [AtomicU8; ALL_WINDOWS],
+    /// Held while the process is given its registry.
+    pub opening: Mutex<()>,
+    pub is_open: AtomicBool,
+    /// How many threads are taking a snapshot for the signal.
+    pub snapshot_threads: AtomicU32,
+}
+
+/// All zeros must be its first value.
+pub static WIPED_BY_FORK: PageAligned<WipedByFork> = PageAligned(WipedByFork {
+    window_numbers: [const { AtomicU8::new(0) }; ALL_WINDOWS],
+    opening: Mutex::new(()),
+    is_open: AtomicBool::new(false),
+    snapshot_threads: AtomicU32::new(0),
+});

@@ -1,0 +1,179 @@
+//! The modules that the dynamic linker has loaded, and the copies of the runtime among them.
+//!
+//! A process has one active runtime, however many copies it loads: the first in the loader's list.
+//! Copies are found by their ELF notes, which no version script or `RTLD_LOCAL` can hide.
+
+use core::ffi::{c_int, c_void};
+use core::ops::{ControlFlow, Range};
+use core::slice;
+
+use funtrace_arch::PAGE_SIZE;
+use funtrace_arch::xray::{self, Patch, SledKind};
+use funtrace_format::link::{NOTE_NAME, NOTE_RUNTIME, notes};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Result;
+use rustix::mm::{MprotectFlags, mprotect};
+use zerocopy::FromBytes;
+
+/// A module that stays loaded while it is visited.
+#[derive(Clone, Copy)]
+struct Module<'a>(&'a libc::dl_phdr_info);
+
+impl<'a> Module<'a> {
+    /// The addresses and the flags of its segments of one kind.
+    fn segments(self, kind: u32) -> impl Iterator<Item = (Range<u64>, u32)> {
+        // SAFETY: the loader has mapped the headers.
+        let headers = unsafe { slice::from_raw_parts(self.0.dlpi_phdr, self.0.dlpi_phnum.into()) };
+        headers.iter().filter(move |header| header.p_type == kind).map(move |header| {
+            let start = self.0.dlpi_addr.wrapping_add(header.p_vaddr);
+            (start..start + header.p_memsz, header.p_flags)
+        })
+    }
+
+    /// The data of its note of ours of this kind.
+    fn note(self, kind: u32) -> Option<&'a [u8]> {
+        let mut all = self.segments(libc::PT_NOTE).flat_map(|(addresses, _)| {
+            let length = (addresses.end - addresses.start) as usize;
+            // SAFETY: the loader has mapped the notes.
+            notes(unsafe { slice::from_raw_parts(addresses.start as *const u8, length) })
+        });
+        all.find(|note| note.name == NOTE_NAME && note.kind == kind).map(|note| note.data)
+    }
+}
+
+/// The first result that `visit` gives, starting with the executable. This takes the loader's lock.
+fn find_in_modules<T>(mut visit: impl FnMut(Module) -> Option<T>) -> Option<T> {
+    type Visitor<'a> = &'a mut dyn FnMut(Module) -> ControlFlow<()>;
+    unsafe extern "C" fn callback(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        data: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes a valid module, and our pointer unchanged.
+        unsafe { (*data.cast::<Visitor>())(Module(&*info)).is_break().into() }
+    }
+    let mut found = None;
+    let mut visitor: Visitor = &mut |module| {
+        found = visit(module);
+        if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    // SAFETY: `visitor` outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut visitor).cast()) };
+    found
+}
+
+/// Reads the data of the first note of ours of this kind.
+pub fn read_note<T>(kind: u32, mut read: impl FnMut(&[u8]) -> T) -> Option<T> {
+    find_in_modules(|module| module.note(kind).map(&mut read))
+}
+
+/// How many modules the loader has ever added.
+pub fn modules_loaded() -> u64 {
+    find_in_modules(|module| Some(module.0.dlpi_adds)).unwrap_or(0)
+}
+
+/// The table of entry points (`entries.s`) of a runtime or of a stub.
+#[derive(Clone, Copy, PartialEq)]
+pub struct EntryTable {
+    entries: *mut usize,
+    count: usize,
+}
+
+impl EntryTable {
+    /// # Safety
+    /// `entries` must point to a table of `count` entries, in a module that stays loaded meanwhile.
+    pub unsafe fn new(entries: *mut usize, count: usize) -> EntryTable {
+        EntryTable { entries, count }
+    }
+
+    /// The table of this copy of the runtime.
+    pub fn own() -> EntryTable {
+        unsafe extern "C" {
+            safe static funtrace_runtime_note: [u8; 16];
+        }
+        EntryTable::from_note(&funtrace_runtime_note).expect("the note is 16 bytes")
+    }
+
+    pub fn active() -> EntryTable {
+        read_note(NOTE_RUNTIME, EntryTable::from_note).flatten().unwrap_or_else(EntryTable::own)
+    }
+
+    fn from_note(data: &[u8]) -> Option<EntryTable> {
+        let ([distance, count], _) = <[usize; 2]>::read_from_prefix(data).ok()?;
+        Some(EntryTable { entries: (data.as_ptr() as usize).wrapping_add(distance) as _, count })
+    }
+
+    pub fn is_in_executable(self) -> bool {
+        let table_of = |module: Module| module.note(NOTE_RUNTIME).and_then(EntryTable::from_note);
+        find_in_modules(|executable| Some(table_of(executable))) == Some(Some(self))
+    }
+
+    /// Starts the runtime that owns this table, and makes `other` lead to it.
+    pub fn serve(self, other: EntryTable, is_instrumented: bool) {
+        // SAFETY: both are tables, and the first entry of a table is `start`.
+        unsafe {
+            let start: extern "C" fn(bool) = core::mem::transmute(self.entries.read());
+            start(is_instrumented);
+            other.entries.copy_from(self.entries, self.count.min(other.count));
+        }
+    }
+}
+
+/// Turns a module's XRay sleds into calls to these hooks.
+///
+/// # Safety
+/// `map` must be the module's own list of sleds, and none of its code may have run yet.
+pub unsafe fn patch_sleds(map: &[u8], entry_hook: u64, return_hook: u64) -> Result<()> {
+    let map_address = map.as_ptr() as u64;
+    let patch_segment = |code: Range<u64>| {
+        let sleds = xray::sleds(map, map_address).filter(|sled| code.contains(&sled.address));
+        let patches = sleds.filter_map(|sled| {
+            let length = xray::CODE_BYTES.min((code.end - sled.address) as usize);
+            // SAFETY: that much lies in the segment.
+            let old = unsafe { slice::from_raw_parts(sled.address as *const u8, length) };
+            let hook = if sled.kind == SledKind::Entry { entry_hook } else { return_hook };
+            Some((sled.address, sled.patch(old, hook)?))
+        });
+        // SAFETY: each patch was made for its address.
+        unsafe { write_in_place(&code, patches.clone()).or_else(|_| write_through_kernel(patches)) }
+    };
+    let patched = find_in_modules(|module| {
+        let segments = || module.segments(libc::PT_LOAD);
+        segments().find(|(addresses, _)| addresses.contains(&map_address))?;
+        let mut code = segments().filter(|&(_, flags)| flags == libc::PF_R | libc::PF_X);
+        Some(code.try_for_each(|(addresses, _)| patch_segment(addresses)))
+    });
+    patched.unwrap_or(Ok(()))
+}
+
+/// # Safety
+/// The patches must lie in `code`, and be right for their addresses.
+unsafe fn write_in_place(
+    code: &Range<u64>,
+    patches: impl Iterator<Item = (u64, Patch)>,
+) -> Result<()> {
+    let start = code.start as usize / PAGE_SIZE * PAGE_SIZE;
+    let length = code.end as usize - start;
+    let runnable = MprotectFlags::READ | MprotectFlags::EXEC;
+    // SAFETY: the code stays runnable throughout, and the caller vouches for the patches.
+    unsafe {
+        mprotect(start as _, length, runnable | MprotectFlags::WRITE)?;
+        for (address, patch) in patches {
+            (address as *mut u8).copy_from(patch.bytes().as_ptr(), patch.bytes().len());
+        }
+        mprotect(start as _, length, runnable)
+    }
+}
+
+/// This is slower, but allowed where memory may not be both writable and executable.
+///
+/// # Safety
+/// The patches must be right for their addresses.
+unsafe fn write_through_kernel(patches: impl Iterator<Item = (u64, Patch)>) -> Result<()> {
+    let flags = OFlags::WRONLY | OFlags::CLOEXEC;
+    let memory = rustix::fs::open(c"/proc/thread-self/mem", flags, Mode::empty())?;
+    for (address, patch) in patches {
+        rustix::io::pwrite(&memory, patch.bytes(), address)?;
+    }
+    Ok(())
+}

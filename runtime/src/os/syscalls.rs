@@ -1,0 +1,221 @@
+//! The system calls that `rustix` leaves out, or makes only with an allocation that could abort.
+
+use alloc::vec::Vec;
+use core::ffi::c_void;
+use core::time::Duration;
+
+use funtrace_arch::syscall;
+use funtrace_format::chunk::ThreadName;
+use rustix::fd::BorrowedFd;
+use rustix::io::{Errno, Result};
+use rustix::thread::Timespec;
+
+use super::memory::Region;
+use crate::arch;
+
+pub fn pid() -> u64 {
+    rustix::process::getpid().as_raw_pid() as u64
+}
+
+pub fn tid() -> u64 {
+    rustix::thread::gettid().as_raw_pid() as u64
+}
+
+/// Sends a signal to a thread of this process. Signal 0 only asks whether the thread exists.
+pub fn signal_thread(tid: u64, signal: i32) -> Result<()> {
+    // SAFETY: no pointers.
+    unsafe { syscall(libc::SYS_tgkill, [pid() as usize, tid as usize, signal as usize]) }.map(drop)
+}
+
+pub fn has_thread_ended(tid: u64) -> bool {
+    signal_thread(tid, 0) == Err(Errno::SRCH)
+}
+
+pub fn own_thread_name() -> ThreadName {
+    let mut name = ThreadName::default();
+    // SAFETY: the kernel writes at most 16 bytes.
+    let _ = unsafe { syscall(libc::SYS_prctl, [libc::PR_GET_NAME as _, &raw mut name as usize]) };
+    name
+}
+
+/// `CLOCK_MONOTONIC_RAW`.
+pub fn monotonic_time() -> Duration {
+    let mut time = Timespec::default();
+    let arguments = [libc::CLOCK_MONOTONIC_RAW as usize, &raw mut time as usize];
+    // SAFETY: the kernel writes one timespec.
+    let _ = unsafe { syscall(libc::SYS_clock_gettime, arguments) };
+    time.try_into().unwrap_or_default()
+}
+
+pub fn sleep(duration: Duration) {
+    let _ = rustix::thread::nanosleep(&duration.try_into().unwrap_or_default());
+}
+
+pub fn current_directory() -> Option<Vec<u8>> {
+    let mut path: Vec<u8> = funtrace_format::buffer::zeroed(libc::PATH_MAX as usize).ok()?;
+    // SAFETY: the kernel writes no more than the length given.
+    let length = unsafe { syscall(libc::SYS_getcwd, [path.as_mut_ptr() as usize, path.len()]) };
+    path.truncate(length.ok()?.saturating_sub(1));
+    Some(path)
+}
+
+/// Copies from our own memory, and fails where a load would fault.
+pub fn read_own_memory(address: u64, into: &mut [u8]) -> Option<()> {
+    let local = [into.as_mut_ptr() as usize, into.len()];
+    let remote = [address as usize, into.len()];
+    let arguments = [tid() as usize, &raw const local as usize, 1, &raw const remote as usize, 1];
+    // SAFETY: the two arrays are iovecs, and the kernel writes only to `into`.
+    let copied = unsafe { syscall(libc::SYS_process_vm_readv, arguments) };
+    (copied == Ok(into.len())).then_some(())
+}
+
+pub fn stderr() -> BorrowedFd<'static> {
+    // SAFETY: if the program has closed it, calls on it merely fail.
+    unsafe { BorrowedFd::borrow_raw(libc::STDERR_FILENO) }
+}
+
+pub fn exit_process(code: i32) -> ! {
+    loop {
+        // SAFETY: no pointers.
+        let _ = unsafe { syscall(libc::SYS_exit_group, [code as usize]) };
+    }
+}
+
+const SIGNAL_SET_BYTES: usize = size_of::<u64>();
+
+const fn signal_set(signal: i32) -> u64 {
+    1 << (signal - 1)
+}
+
+/// Takes back a blocked signal that one of our own system calls has raised.
+pub fn discard_pending(signal: i32) {
+    let set = signal_set(signal);
+    let no_wait = Timespec::default();
+    let arguments = [&raw const set as usize, 0, &raw const no_wait as usize, SIGNAL_SET_BYTES];
+    // SAFETY: the kernel only reads the set and the time.
+    let _ = unsafe { syscall(libc::SYS_rt_sigtimedwait, arguments) };
+}
+
+pub fn restore_default_action(signal: i32) {
+    let action = [libc::SIG_DFL, 0, 0, 0];
+    let arguments = [signal as usize, &raw const action as usize, 0, SIGNAL_SET_BYTES];
+    // SAFETY: `action` has the size of the kernel's sigaction.
+    let _ = unsafe { syscall(libc::SYS_rt_sigaction, arguments) };
+}
+
+/// While this lives, no signal handler or cancellation can re-enter the runtime on this thread.
+pub struct SignalsBlocked {
+    old_mask: u64,
+}
+
+impl SignalsBlocked {
+    /// SIGSYS stays open. A sandbox may answer our system calls with it, and if it were blocked
+    /// the kernel would kill the program.
+    pub fn new() -> SignalsBlocked {
+        SignalsBlocked::only(!signal_set(libc::SIGSYS))
+    }
+
+    fn only(signals: u64) -> SignalsBlocked {
+        SignalsBlocked { old_mask: set_signal_mask(libc::SIG_BLOCK, signals) }
+    }
+}
+
+impl Drop for SignalsBlocked {
+    fn drop(&mut self) {
+        set_signal_mask(libc::SIG_SETMASK, self.old_mask);
+    }
+}
+
+fn set_signal_mask(how: i32, mask: u64) -> u64 {
+    let mut old = 0u64;
+    let arguments = [how as _, &raw const mask as usize, &raw mut old as usize, SIGNAL_SET_BYTES];
+    // SAFETY: both pointers are to signal sets of the size given.
+    let _ = unsafe { syscall(libc::SYS_rt_sigprocmask, arguments) };
+    old
+}
+
+/// Work for a thread of the runtime's own. Such a thread has no thread-local storage, so it must
+/// not call libc or use a ring of its own.
+pub trait Job: Sync {
+    fn run(&self);
+}
+
+/// Runs a job on a thread that glibc does not know of, with all signals blocked. Unlike
+/// `pthread_create`, this is safe in a signal handler, keeps `malloc` on its single-threaded path,
+/// and does not keep the process alive.
+pub fn spawn<J: Job>(job: &'static J) -> Result<()> {
+    const STACK_SIZE: usize = 256 << 10;
+    unsafe extern "C" fn run<J: Job>(job: *const c_void) {
+        // SAFETY: `spawn` passes a `&'static J`.
+        unsafe { &*job.cast::<J>() }.run();
+    }
+    let stack = Region::private(STACK_SIZE)?;
+    let _blocked = SignalsBlocked::only(u64::MAX);
+    let job = core::ptr::from_ref(job).cast();
+    // SAFETY: the stack is unused, and it is left to the thread if there is one.
+    let result = unsafe { arch::funtrace_spawn(stack.start(), STACK_SIZE, run::<J>, job) };
+    if result < 0 {
+        return Err(Errno::from_raw_os_error(-result as i32));
+    }
+    core::mem::forget(stack);
+    Ok(())
+}
+
+/// Gives a thread from [`spawn`] a table of descriptors of its own, with only those below `first`.
+/// It then works however many files the program has open, and whichever it closes.
+pub fn unshare_descriptors(first: i32) -> Result<()> {
+    let arguments = [first as usize, u32::MAX as usize, libc::CLOSE_RANGE_UNSHARE as usize];
+    // SAFETY: only this thread's copies are closed.
+    unsafe { syscall(libc::SYS_close_range, arguments) }.map(drop)
+}
+
+/// A thread's user and groups. The kernel keeps them for each thread, and glibc changes them only
+/// on the threads that it knows of.
+#[derive(PartialEq, Eq)]
+pub struct Credentials {
+    /// The real, effective and saved ids.
+    users: [u32; 3],
+    groups: [u32; 3],
+    supplementary_groups: [u32; Credentials::MAX_GROUPS],
+    /// Above the maximum if they did not fit.
+    supplementary_count: usize,
+}
+
+impl Credentials {
+    /// Credentials with more groups cannot be adopted.
+    const MAX_GROUPS: usize = 256;
+
+    pub const NONE: Credentials = Credentials {
+        users: [0; 3],
+        groups: [0; 3],
+        supplementary_groups: [0; Credentials::MAX_GROUPS],
+        supplementary_count: 0,
+    };
+
+    pub fn read_own(&mut self) {
+        *self = Credentials::NONE;
+        let pointers = |ids: &mut [u32; 3]| ids.each_mut().map(|id| &raw mut *id as usize);
+        let list = [Credentials::MAX_GROUPS, self.supplementary_groups.as_mut_ptr() as usize];
+        // SAFETY: the kernel writes three ids each time, and no more groups than there is room for.
+        unsafe {
+            let _ = syscall(libc::SYS_getresuid, pointers(&mut self.users));
+            let _ = syscall(libc::SYS_getresgid, pointers(&mut self.groups));
+            self.supplementary_count = syscall(libc::SYS_getgroups, list).unwrap_or(usize::MAX);
+        }
+    }
+
+    /// Makes them this thread's. Returns whether that worked.
+    pub fn adopt(&self) -> bool {
+        let count = self.supplementary_count.min(Credentials::MAX_GROUPS);
+        let list = [count, self.supplementary_groups.as_ptr() as usize];
+        // SAFETY: the kernel only reads the groups. The user comes last, as it ends our privilege.
+        unsafe {
+            let _ = syscall(libc::SYS_setgroups, list);
+            let _ = syscall(libc::SYS_setresgid, self.groups.map(|id| id as usize));
+            let _ = syscall(libc::SYS_setresuid, self.users.map(|id| id as usize));
+        }
+        let mut own = Credentials::NONE;
+        own.read_own();
+        own == *self
+    }
+}

@@ -1,0 +1,179 @@
+//! This process's registry, where readers find its rings and its modules.
+
+use alloc::vec::Vec;
+use core::ffi::CStr;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{Relaxed, Release};
+
+use funtrace_format::buffer::Append;
+use funtrace_format::chunk::{ThreadName, thread_name};
+use funtrace_format::clock::Ticks;
+use funtrace_format::modules;
+use funtrace_format::registry::{
+    MAGIC, Place, ProcessMemory, Registry, RegistryHeader, RingListing,
+};
+use funtrace_format::schedule::{SchedEvent, TimeWindow};
+use funtrace_format::settings::Sched;
+use funtrace_format::slot::{ALL_WINDOWS, LOG_WINDOW_SIZE, WINDOWS};
+use rustix_futex_sync::Mutex;
+
+use crate::clock;
+use crate::hook_state::WIPED_BY_FORK;
+use crate::os::files::read_file;
+use crate::os::memory::{Region, Store, View};
+use crate::os::syscalls;
+use crate::runtime::Runtime;
+use crate::warn::warn;
+
+pub const REGISTRY_BYTES: usize = size_of::<Registry>();
+
+/// Its methods take locks, so callers block signals.
+pub struct OwnRegistry {
+    registry: &'static Registry,
+    view: View<'static>,
+    /// The ring of scheduler events, which is empty if thread states are off.
+    sched_ring: &'static [AtomicU64],
+    windows_used: Mutex<usize>,
+    scanning_modules: Mutex<()>,
+}
+
+impl OwnRegistry {
+    /// `region` has [`REGISTRY_BYTES`], and came from `store`.
+    pub fn new(runtime: &Runtime, mut region: Region, store: &mut Store) -> OwnRegistry {
+        let place = region.place();
+        let registry: &mut Registry = region.as_mut();
+        registry.describe_layout();
+        describe_process(&mut registry.header, runtime, place);
+        let sched_ring = add_sched_ring(&mut registry.header, runtime, store);
+        // Readers look for this, so it comes last.
+        registry.header.magic = MAGIC;
+        let (registry, view) = region.leak();
+        OwnRegistry {
+            registry,
+            view,
+            sched_ring,
+            windows_used: Mutex::new(0),
+            scanning_modules: Mutex::new(()),
+        }
+    }
+
+    /// A forked child has its parent's code, and what was patched in it.
+    pub fn inherit(&self, parent: &OwnRegistry) {
+        self.registry.set_modules(&parent.header().read_modules(parent).unwrap_or_default());
+        self.registry.set_cullings(&parent.header().read_cullings(parent).unwrap_or_default());
+    }
+
+    pub fn header(&self) -> &'static RegistryHeader {
+        &self.registry.header
+    }
+
+    /// The list of rings, which is for [`crate::ring_table::RingTable`] to keep.
+    pub fn listings(&self) -> &'static [RingListing] {
+        &self.registry.rings
+    }
+
+    pub fn has_sched_ring(&self) -> bool {
+        !self.sched_ring.is_empty()
+    }
+
+    /// Only one thread may add events.
+    pub fn add_sched_events(&self, events: &[SchedEvent], watched: TimeWindow) {
+        self.header().schedule.append_in_place(events, watched, self.sched_ring);
+    }
+
+    /// Gives the window of stacks around `stack` a number, if it has none.
+    pub fn number_window(&self, stack: u64) {
+        let window = (stack >> LOG_WINDOW_SIZE) as usize % ALL_WINDOWS;
+        let number = &WIPED_BY_FORK.0.window_numbers[window];
+        let mut used = self.windows_used.lock();
+        if number.load(Relaxed) == 0 {
+            if *used < WINDOWS - 1 {
+                *used += 1;
+                self.header().windows[*used].store((window as u64) << LOG_WINDOW_SIZE, Release);
+            }
+            number.store(*used as u8, Release);
+        }
+    }
+
+    /// Brings the module table up to date. Without `/proc` it stays as it is.
+    pub fn scan_modules(&self) {
+        let _scanning = self.scanning_modules.lock();
+        // `/proc/self` shows nothing once the main thread has ended.
+        if let Ok(maps) = read_file(c"/proc/thread-self/maps")
+            && let Ok(old) = self.header().read_modules(self)
+            && let Ok(new) = modules::scan(&AnyMemory, &maps, &old)
+            && new != old
+        {
+            self.registry.set_modules(&new);
+        }
+    }
+}
+
+fn describe_process(header: &mut RegistryHeader, runtime: &Runtime, place: Place) {
+    header.place = place;
+    header.pid = syscalls::pid();
+    header.started = clock::now();
+    header.clock = runtime.clock.first;
+    header.gcc_hooks = runtime.settings.gcc_hooks.into();
+    let arguments = read_file(c"/proc/thread-self/cmdline").unwrap_or_default();
+    let arguments = arguments.strip_suffix(b"\0").unwrap_or(&arguments);
+    for (stored, &byte) in header.command_line.iter_mut().zip(arguments) {
+        *stored = if byte == 0 { b' ' } else { byte };
+    }
+}
+
+/// The ring takes no memory until it is written.
+fn add_sched_ring(
+    header: &mut RegistryHeader,
+    runtime: &Runtime,
+    store: &mut Store,
+) -> &'static [AtomicU64] {
+    let settings = &runtime.settings;
+    if settings.sched == Sched::Off || settings.sched_events == 0 || settings.log_buf_size == 0 {
+        return &[];
+    }
+    let size = settings.sched_events as usize * size_of::<SchedEvent>();
+    let Ok(region) = store.allocate_ring(size) else {
+        warn("no thread states: there is not enough memory");
+        return &[];
+    };
+    header.schedule.events = region.place();
+    header.schedule.capacity = settings.sched_events;
+    region.leak_words()
+}
+
+/// It can read the registry and the scheduler events, and nothing else.
+impl ProcessMemory for OwnRegistry {
+    fn read(&self, place: Place, into: &mut [u8]) -> Option<()> {
+        let views = [self.view, View::of_words(self.sched_ring)];
+        views.iter().find_map(|view| view.read(place.address, into))
+    }
+
+    fn thread_name(&self, tid: u64) -> Option<ThreadName> {
+        let mut path = Vec::new();
+        path.put_text(format_args!("/proc/self/task/{tid}/comm\0")).ok()?;
+        let line = read_file(CStr::from_bytes_with_nul(&path).ok()?).ok()?;
+        Some(thread_name(line.strip_suffix(b"\n")?))
+    }
+
+    fn now(&self) -> Ticks {
+        clock::now()
+    }
+}
+
+/// Reads this process through the kernel, since another thread may be unmapping what is read.
+struct AnyMemory;
+
+impl ProcessMemory for AnyMemory {
+    fn read(&self, place: Place, into: &mut [u8]) -> Option<()> {
+        syscalls::read_own_memory(place.address, into)
+    }
+
+    fn thread_name(&self, _tid: u64) -> Option<ThreadName> {
+        None
+    }
+
+    fn now(&self) -> Ticks {
+        clock::now()
+    }
+}

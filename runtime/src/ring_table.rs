@@ -1,0 +1,264 @@
+//! The owner of the rings' memory.
+//!
+//! A [`Ring`] is always borrowed, either from its own thread or from the locked table. A ring is
+//! freed only while the table is locked, and only once its thread has given it up or has ended.
+//! Adding a ring does not take that lock, so a new thread never waits for a snapshot.
+
+use core::cell::Cell;
+use core::ops::Deref;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::{ptr, slice};
+
+use funtrace_format::buffer::OutOfMemory;
+use funtrace_format::chunk::ThreadName;
+use funtrace_format::clock::Ticks;
+use funtrace_format::registry::{Place, ProcessMemory, RingListing};
+use funtrace_format::ring::{LOG_SLOT_SIZE, RingExcerpt, RingHeader, RingWriter, SLOTS_OFFSET};
+use rustix::io::{Errno, Result};
+use rustix_futex_sync::{Mutex, MutexGuard};
+
+use crate::os::memory::{Store, View};
+use crate::os::syscalls;
+use crate::registry::OwnRegistry;
+use crate::{arch, clock};
+
+/// A ring that stays mapped for `'a`.
+#[derive(Clone, Copy)]
+pub struct Ring<'a> {
+    pub writer: RingWriter<'a>,
+    view: View<'a>,
+}
+
+fn mapped_size(log_buf_size: u32) -> usize {
+    SLOTS_OFFSET + (1 << log_buf_size)
+}
+
+impl<'a> Ring<'a> {
+    /// # Safety
+    /// `address` must be that of a ring that stays mapped for `'a`.
+    unsafe fn at(address: u64) -> Ring<'a> {
+        // SAFETY: a ring is its header and then as many slots as that says, and once it is set up
+        // only its atomics change.
+        unsafe {
+            let header = &*(address as *const RingHeader);
+            let first_slot = (address as usize + SLOTS_OFFSET) as *const _;
+            let slots = slice::from_raw_parts(first_slot, header.capacity() as usize);
+            let view = View::new(address, SLOTS_OFFSET + size_of_val(slots));
+            Ring { writer: RingWriter { header, slots }, view }
+        }
+    }
+
+    /// Copies all of its slots. `None` if its thread has given it up.
+    pub fn copy(self) -> core::result::Result<Option<RingExcerpt>, OutOfMemory> {
+        RingExcerpt::read(&self, self.place, 0)
+    }
+}
+
+impl Deref for Ring<'_> {
+    type Target = RingHeader;
+
+    fn deref(&self) -> &RingHeader {
+        self.writer.header
+    }
+}
+
+/// It can read this ring, and nothing else.
+impl ProcessMemory for Ring<'_> {
+    fn read(&self, place: Place, into: &mut [u8]) -> Option<()> {
+        self.view.read(place.address, into)
+    }
+
+    fn thread_name(&self, _tid: u64) -> Option<ThreadName> {
+        None
+    }
+
+    fn now(&self) -> Ticks {
+        clock::now()
+    }
+}
+
+/// Negative, so that the hook tells it from a ring's address and from 0 with one test.
+const IGNORED: i64 = -1;
+
+/// The thread-local block, which starts as zeros.
+#[repr(C)]
+pub struct ThreadBlock {
+    /// The same as `ring`, or 0 to send the hooks to their slow path. It comes first, for them.
+    for_hooks: Cell<i64>,
+    /// The ring's address, 0 before the thread has one, or [`IGNORED`].
+    ring: Cell<i64>,
+    /// The table that has the ring. After a fork it is the parent's.
+    table: Cell<*const RingTable>,
+    /// How many calls of [`RingTable::with_own_ring`] are running on the thread.
+    borrows: Cell<usize>,
+    /// The size that the thread has asked for, or 0 for the default.
+    pub log_buf_size: Cell<u64>,
+}
+
+/// The calling thread's block. The reference cannot leave the thread, as the block is not `Sync`.
+pub fn this_thread() -> &'static ThreadBlock {
+    const { assert!(size_of::<ThreadBlock>() <= arch::THREAD_BLOCK_BYTES) };
+    // SAFETY: the block is large enough, zeros are a valid value, and it outlives the thread's code.
+    unsafe { &*arch::thread_block().cast() }
+}
+
+impl ThreadBlock {
+    /// Whether the thread has a ring, or had one before a fork.
+    pub fn has_ring(&self) -> bool {
+        self.ring.get() > 0
+    }
+
+    pub fn is_ignored(&self) -> bool {
+        self.ring.get() == IGNORED
+    }
+
+    /// Stops recording the thread. Any ring that it has stays until it ends.
+    pub fn ignore(&self) {
+        self.set_ring(IGNORED);
+    }
+
+    /// Sends the hooks to their slow path, until [`ThreadBlock::show_ring_to_hooks`].
+    pub fn hide_ring_from_hooks(&self) {
+        self.for_hooks.set(self.ring.get().min(0));
+    }
+
+    pub fn show_ring_to_hooks(&self) {
+        self.for_hooks.set(self.ring.get());
+    }
+
+    fn set_ring(&self, ring: i64) {
+        self.ring.set(ring);
+        self.show_ring_to_hooks();
+    }
+}
+
+/// The rings of one process. Its methods take locks, so callers block signals.
+pub struct RingTable {
+    registry: &'static OwnRegistry,
+    /// Its lock also guards the changes to the registry's list.
+    store: Mutex<Store>,
+    /// Holding this keeps every listed ring mapped.
+    readers: Mutex<()>,
+}
+
+impl RingTable {
+    pub fn new(registry: &'static OwnRegistry, store: Store) -> RingTable {
+        RingTable { registry, store: Mutex::new(store), readers: Mutex::new(()) }
+    }
+
+    fn own_address(&self) -> Option<u64> {
+        let thread = this_thread();
+        (thread.has_ring() && ptr::eq(thread.table.get(), self)).then(|| thread.ring.get() as u64)
+    }
+
+    pub fn has_own_ring(&self) -> bool {
+        self.own_address().is_some()
+    }
+
+    /// Lends out the calling thread's ring, if it has one in this process.
+    pub fn with_own_ring<T>(&self, action: impl FnOnce(Ring) -> T) -> Option<T> {
+        let thread = this_thread();
+        thread.borrows.update(|count| count + 1);
+        // SAFETY: the thread is alive, and it gives up no ring while one is borrowed.
+        let result = self.own_address().map(|address| action(unsafe { Ring::at(address) }));
+        thread.borrows.update(|count| count - 1);
+        result
+    }
+
+    /// Gives the calling thread a new ring, which takes over the newest events of any old one.
+    pub fn replace_own_ring(&'static self, log_buf_size: u32) -> Result<()> {
+        static THREADS: AtomicU64 = AtomicU64::new(0);
+
+        let mut store = self.store.lock();
+        let mut listings = self.registry.listings().iter().enumerate();
+        let free = listings.find(|(_, listing)| listing.address.load(Relaxed) == 0);
+        let (position, listing) = free.ok_or(Errno::AGAIN)?;
+        let mut region = store.allocate_ring(mapped_size(log_buf_size))?;
+        let place = region.place();
+        let header: &mut RingHeader = region.as_mut();
+        header.set_up(place, log_buf_size, clock::now());
+        header.tid = syscalls::tid();
+        if self.with_own_ring(|old| header.continue_from(&old)).is_none() {
+            header.serial = THREADS.fetch_add(1, Relaxed);
+        }
+        core::mem::forget(region);
+
+        // SAFETY: the ring is this thread's from here on.
+        let ring = unsafe { Ring::at(place.address) };
+        self.with_own_ring(|old| ring.writer.copy_from(old.writer));
+        if self.registry.header().followed.load(Relaxed) != 0 {
+            ring.set_follow_limit();
+        }
+        listing.offset.store(place.offset, Relaxed);
+        listing.address.store(place.address, Release);
+        self.registry.header().ring_count.fetch_max(position as u64 + 1, AcqRel);
+        // The name is read once the ring is listed, so a rename by another thread is not missed.
+        ring.set_name(syscalls::own_thread_name());
+        self.switch_own_ring(place.address as i64);
+        Ok(())
+    }
+
+    /// Stops recording the calling thread, and gives up its ring.
+    pub fn drop_own_ring(&'static self) {
+        self.switch_own_ring(IGNORED);
+    }
+
+    fn switch_own_ring(&'static self, new: i64) {
+        let thread = this_thread();
+        let old = self.own_address();
+        thread.table.set(self);
+        thread.set_ring(new);
+        // A ring that is still borrowed, by code that a signal interrupted, stays until the thread ends.
+        if let Some(old) = old.filter(|_| thread.borrows.get() == 0) {
+            // SAFETY: it cannot be freed until this store.
+            unsafe { Ring::at(old) }.abandoned.store(1, Release);
+        }
+    }
+
+    pub fn lock(&self) -> LockedRings<'_> {
+        LockedRings { table: self, _guard: self.readers.lock() }
+    }
+
+    pub fn try_lock(&self) -> Option<LockedRings<'_>> {
+        Some(LockedRings { table: self, _guard: self.readers.try_lock()? })
+    }
+}
+
+/// While this lives, no other thread frees a ring.
+pub struct LockedRings<'a> {
+    table: &'a RingTable,
+    _guard: MutexGuard<'a, ()>,
+}
+
+impl LockedRings<'_> {
+    fn listed(&self) -> impl Iterator<Item = (&RingListing, Ring<'_>)> {
+        let registry = self.table.registry;
+        let count = registry.header().ring_count.load(Acquire) as usize;
+        registry.listings().iter().take(count).filter_map(|listing| {
+            let address = listing.address.load(Acquire);
+            // SAFETY: the ring is listed, and freeing it takes `&mut self`.
+            (address != 0).then(|| (listing, unsafe { Ring::at(address) }))
+        })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Ring<'_>> {
+        self.listed().map(|(_, ring)| ring)
+    }
+
+    /// Frees the rings that were given up, and those that have expired if their threads are gone.
+    pub fn free(&mut self, mut has_expired: impl FnMut(Ring) -> bool) {
+        for (listing, ring) in self.listed() {
+            // A thread logs even after its key destructors, so the kernel must say that it is gone.
+            if ring.abandoned.load(Acquire) != 0
+                || (has_expired(ring) && syscalls::has_thread_ended(ring.tid))
+            {
+                let size = mapped_size(ring.log_slots + LOG_SLOT_SIZE);
+                let store = self.table.store.lock();
+                listing.address.store(0, Release);
+                // SAFETY: no thread writes it, nobody has borrowed it, and it is no longer listed.
+                drop(unsafe { store.reclaim(ring.place, size) });
+            }
+        }
+    }
+}
