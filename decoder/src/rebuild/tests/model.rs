@@ -5,8 +5,8 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::{callee, print, rebuild};
-use crate::rebuild::{CulledFunctions, Step};
-use crate::trace::{Call, Nanos, Notes};
+use crate::rebuild::{CallSink, CulledFunctions, Rebuilder, Step};
+use crate::trace::{Call, FunctionId, Nanos, Notes};
 
 const MAIN_STACK: u64 = 0x7000_0000_0000;
 /// Far below the main stack, near below it, and above it.
@@ -79,7 +79,9 @@ impl Machine {
         let root =
             Frame { function, entry, body, is_inlined: false, is_handler: false, call: None };
         let mut machine = Machine { hooks, frames: vec![root], steps: vec![], truth: vec![] };
-        actions.iter().for_each(|action| machine.act(action));
+        for action in actions {
+            machine.act(action);
+        }
         machine.abandon(1, machine.now(), Notes::RUNNING);
         machine
     }
@@ -224,6 +226,33 @@ impl Machine {
     }
 }
 
+/// Remembers nothing of a call until it has ended.
+#[derive(Default)]
+struct FinishedCalls(Vec<Call>);
+
+impl CallSink for FinishedCalls {
+    type Handle = Call;
+
+    fn begin(&mut self, function: FunctionId, start: Nanos, depth: usize) -> Call {
+        let mut call = Call::new(function, start, start);
+        call.set_depth(depth as u32);
+        call
+    }
+
+    fn end(&mut self, call: &mut Call, end: Nanos, _notes: Notes) {
+        call.end = end;
+        self.0.push(*call);
+    }
+
+    fn resume(&mut self, call: Call, _function: FunctionId, _start: Nanos) -> Call {
+        call
+    }
+
+    fn add_unentered(&mut self, call: Call) {
+        self.0.push(call);
+    }
+}
+
 fn any_step() -> impl Strategy<Value = Step> {
     let stack = prop_oneof![0..40u64, (0..40u64).prop_map(|n| n << 15), any::<u64>()];
     (0..13u64, 0..4u32, stack, 0..300u64).prop_map(|(kind, function, stack, time)| {
@@ -247,7 +276,7 @@ proptest! {
         cut in any::<prop::sample::Index>(),
     ) {
         let machine = Machine::play(hooks, &actions);
-        let name = |id: crate::trace::FunctionId| format!("f{}", id.0);
+        let name = |id: FunctionId| format!("f{}", id.0);
         for cut in [0, cut.index(machine.steps.len() + 1)] {
             let kept = &machine.steps[cut..];
             let oldest = kept.first().map_or(machine.now(), |step| step.time);
@@ -255,6 +284,27 @@ proptest! {
             let truth = print(&machine.truth_since(oldest), name);
             prop_assert!(actual == truth, "from {oldest:?}:\n{actual}\nthe truth:\n{truth}");
         }
+    }
+
+    #[test]
+    fn a_sink_gets_each_call_by_the_event_that_ends_it(
+        hooks in prop::sample::select(&[Hooks::OutsideFrames, Hooks::Gcc, Hooks::Clang][..]),
+        actions in prop::collection::vec(action(), 1..80),
+    ) {
+        let machine = Machine::play(hooks, &actions);
+        let truth = machine.truth_since(Nanos(0));
+        let without_notes = |call: &Call| (call.function, call.start, call.end, call.depth());
+        let culled = CulledFunctions::default();
+        let mut rebuilder = Rebuilder::with_sink(&culled, callee(0), FinishedCalls::default());
+        for step in &machine.steps {
+            rebuilder.step(step);
+            let finished = std::mem::take(&mut rebuilder.sink().0);
+            let actual: Vec<_> = finished.iter().map(without_notes).collect();
+            let ended = truth.iter().filter(|call| call.end == step.time);
+            prop_assert_eq!(actual, ended.map(without_notes).collect::<Vec<_>>());
+        }
+        let running = truth.iter().filter(|call| call.notes().contains(Notes::RUNNING));
+        prop_assert_eq!(rebuilder.unfinished_calls().count(), running.count());
     }
 
     #[test]
