@@ -9,8 +9,7 @@ use funtrace_analysis::{Loader, Profile};
 use funtrace_decoder::names::{Pattern, SourcePattern};
 
 use crate::destination::Destination;
-pub use crate::options::{Symbols, percent};
-pub use crate::terminal::{Terminal, print, warn};
+use crate::terminal::{print, warn};
 
 /// Adds the inputs up, and prints their warnings.
 pub fn load_sum(loader: &Loader, inputs: &[PathBuf]) -> anyhow::Result<Profile> {
