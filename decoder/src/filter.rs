@@ -52,6 +52,7 @@ impl Filter {
         if !self.keeps_everything() {
             let matches: Vec<FunctionMatch> =
                 trace.functions.iter().map(|function| self.match_function(function)).collect();
+            crate::parallel::prepare();
             trace.threads.par_iter_mut().for_each(|thread| self.prune(thread, &matches));
             trace.threads.retain(|thread| !thread.calls.is_empty());
             let tids: FxHashSet<u64> = trace.threads.iter().map(|thread| thread.tid).collect();

@@ -3,6 +3,7 @@
 pub mod filter;
 pub mod names;
 pub mod output;
+pub mod parallel;
 pub mod rebuild;
 pub mod recording;
 pub mod symbols;

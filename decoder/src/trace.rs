@@ -149,8 +149,11 @@ pub struct Thread {
     pub name: String,
     /// Properly nested and ordered by start, a parent before its children.
     pub calls: Vec<Call>,
-    /// Ranges of time between two snapshots whose events were overwritten, as (from, to).
+    /// Ranges of time between two snapshots whose events are in neither, as (from, to).
     pub gaps: Vec<(Nanos, Nanos)>,
+    /// The thread logged events before the first in the trace, so its outermost calls here may have
+    /// had callers.
+    pub has_earlier_events: bool,
 }
 
 /// A range of time in which a function's hooks were switched off. Its time is in its callers.
@@ -185,6 +188,18 @@ pub struct Trace {
     pub counts: Vec<(FunctionId, u64)>,
     /// What is missing or doubtful in the trace as a whole, a sentence each.
     pub warnings: Vec<String>,
+}
+
+impl Trace {
+    /// Whether it holds only the slowest calls. The gaps between them are then intended.
+    pub fn keeps_only_slowest(&self) -> bool {
+        self.focus.is_some()
+    }
+
+    /// The gaps of a thread in which events were lost.
+    pub fn losses<'a>(&self, thread: &'a Thread) -> &'a [(Nanos, Nanos)] {
+        if self.keeps_only_slowest() { &[] } else { &thread.gaps }
+    }
 }
 
 impl Index<FunctionId> for Trace {

@@ -63,6 +63,7 @@ impl Args {
         loader.skip_lines = !filter.needs_lines();
         loader.skip_stacks = !filter.own_code;
         let files = [files_of(&self.base)?, files_of(&self.new)?];
+        funtrace_decoder::parallel::prepare();
         let (base, new) =
             rayon::join(|| loader.load_runs(&files[0]), || loader.load_runs(&files[1]));
         let base = base?;

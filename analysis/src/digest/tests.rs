@@ -69,7 +69,7 @@ impl Program {
         self.happen(2, Action::Switch { reason: Reason::Sleep, next: task(1) });
         let calls = vec![Call::new(compact, start, self.now)];
         self.trace.threads =
-            vec![Thread { pid: 1, tid: 2, name: "other".into(), calls, gaps: Vec::new() }];
+            vec![Thread { pid: 1, tid: 2, name: "other".into(), calls, ..Thread::default() }];
     }
 
     fn watched(mut self) -> Program {
@@ -80,8 +80,13 @@ impl Program {
 
     fn digest(mut self) -> Timeline {
         nest(&mut self.calls);
-        let thread =
-            Thread { pid: 1, tid: 1, name: "server".into(), calls: self.calls, gaps: Vec::new() };
+        let thread = Thread {
+            pid: 1,
+            tid: 1,
+            name: "server".into(),
+            calls: self.calls,
+            ..Thread::default()
+        };
         self.trace.threads.insert(0, thread);
         let options = Options { frames: 5, top: 10, ..Options::default() };
         Timeline::new(&self.trace, &Marks::default(), None, &options).unwrap()

@@ -164,6 +164,7 @@ impl Loader {
         }
         let paths: Vec<&PathBuf> =
             paths.iter().filter(|path| !callgrind::is_placeholder(path, paths)).collect();
+        funtrace_decoder::parallel::prepare();
         let inputs: Vec<_> =
             paths.par_iter().map(|path| self.load(path).map(Input::into_runs)).collect();
         let mut runs: Vec<Profile> = Vec::new();

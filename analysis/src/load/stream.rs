@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 use flate2::read::MultiGzDecoder;
-use funtrace_decoder::recording::MAX_IN_MEMORY;
+use funtrace_decoder::recording::read_more;
 use funtrace_files::text;
 
 use super::format::is_binary;
@@ -137,12 +137,7 @@ impl<'a> Stream<'a> {
     ) -> Result<Vec<u8>, Problem> {
         let mut source = self.into_reader();
         let mut bytes = Vec::new();
-        while source.by_ref().take(PIECE_SIZE as u64).read_to_end(&mut bytes)? > 0 {
-            if bytes.len() as u64 > MAX_IN_MEMORY {
-                let limit = MAX_IN_MEMORY >> 30;
-                let cause = format!("it is over {limit} GiB; save it as a plain file first");
-                return Err(Problem::Unusable(cause));
-            }
+        while read_more(&mut source, &mut bytes)? {
             progress(&bytes)?;
         }
         Ok(bytes)

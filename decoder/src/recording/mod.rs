@@ -155,6 +155,7 @@ impl Recording {
     }
 
     fn selected(&self, selection: &Selection) -> Result<Contents<'_>, Error> {
+        crate::parallel::prepare();
         selection.apply(self.contents()?).map_err(|problem| self.invalid(problem))
     }
 
@@ -170,18 +171,27 @@ const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 fn read_whole(mut input: impl Read) -> (Vec<u8>, io::Result<()>) {
     let mut bytes = Vec::new();
     let mut read = || {
-        input.by_ref().take(1 << 20).read_to_end(&mut bytes)?;
+        read_more(&mut input, &mut bytes)?;
         if bytes.starts_with(GZIP_MAGIC) || is_recording(&bytes) {
-            input.by_ref().take(MAX_IN_MEMORY).read_to_end(&mut bytes)?;
-        }
-        if bytes.len() as u64 > MAX_IN_MEMORY {
-            let limit = MAX_IN_MEMORY >> 30;
-            return Err(io::Error::other(format!(
-                "over {limit} GiB; save it as a plain file first"
-            )));
+            while read_more(&mut input, &mut bytes)? {}
         }
         Ok(())
     };
     let outcome = read();
     (bytes, outcome)
+}
+
+/// Appends the next piece of an input that is held in memory. Returns false at its end.
+pub fn read_more(input: impl Read, bytes: &mut Vec<u8>) -> io::Result<bool> {
+    const PIECE_SIZE: usize = 256 << 10;
+    let too_large = |what| io::Error::other(format!("{what}; save it as a plain file first"));
+    // `read_to_end` aborts if it finds no spare room and cannot get any.
+    if bytes.try_reserve(2 * PIECE_SIZE).is_err() {
+        return Err(too_large(format!("out of memory after {} MiB of it", bytes.len() >> 20)));
+    }
+    let length = input.take(PIECE_SIZE as u64).read_to_end(bytes)?;
+    if bytes.len() as u64 > MAX_IN_MEMORY {
+        return Err(too_large(format!("it is over {} GiB", MAX_IN_MEMORY >> 30)));
+    }
+    Ok(length > 0)
 }

@@ -121,10 +121,18 @@ impl<'a> ThreadJob<'a> {
         let most_events = history.additions.iter().map(|addition| addition.copy.len()).max();
         // A call is two events. The margin is for the calls that lack one of them.
         let expected_calls = most_events.unwrap_or(0) / 2 * 101 / 100 + 16;
+        let first_copy = history.additions.first().and_then(|addition| addition.copy.info);
+        let has_earlier_events = first_copy.is_some_and(|info| info.first_index > 0);
         ThreadJob {
             process,
             history,
-            thread: Thread { pid: id.pid, tid: id.tid, name, ..Thread::default() },
+            thread: Thread {
+                pid: id.pid,
+                tid: id.tid,
+                name,
+                has_earlier_events,
+                ..Thread::default()
+            },
             rebuilder: Rebuilder::new(&process.culled, process.unknown, expected_calls),
             resolver: process.space.resolver(),
             sampler: Sampler::new(sampling),

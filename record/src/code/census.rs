@@ -33,6 +33,7 @@ impl Code {
             };
             instructions.iter().filter_map(hook_called_by).collect()
         };
+        funtrace_decoder::parallel::prepare();
         let all: Vec<_> =
             self.layout.functions.par_iter().map(|(_, function)| hooks_in(function)).collect();
         let having = |hook| all.iter().filter(move |hooks| hooks.contains(&hook));

@@ -88,6 +88,7 @@ impl Code {
     }
 
     fn find_in_frame_sites(&self, data: &[u8]) -> FxHashMap<u64, Sites> {
+        funtrace_decoder::parallel::prepare();
         let functions = self.layout.functions.par_iter();
         let found: Vec<_> = functions
             .flat_map_iter(|(_, function)| self.in_frame_sites_in(data, function))

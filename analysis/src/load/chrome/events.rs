@@ -281,6 +281,7 @@ impl TraceBuilder {
             let (calls, batches, defects) = track.slices.finish(index as u32, latest, final_time);
             (Thread { calls, ..thread }, batches, defects)
         };
+        funtrace_decoder::parallel::prepare();
         let finished: Vec<_> = tracks.into_par_iter().enumerate().map(finish_track).collect();
 
         let mut trace = Trace::default();
