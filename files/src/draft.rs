@@ -3,7 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{self, Path, PathBuf};
 
 use anyhow::Context;
@@ -12,12 +12,15 @@ use tempfile::TempPath;
 
 /// The permissions of a new file, before the umask.
 const NEW_FILE_MODE: u32 = 0o666;
+/// The kernel follows this many symbolic links in a path.
+const MAX_LINKS: usize = 40;
 
 /// A file that takes the place of its target when it is published, and vanishes if it is dropped.
 ///
 /// Until then the target stays as it is, and whoever is reading or running it keeps the old
-/// contents even afterwards. A symbolic link is followed, and an older file's permissions are kept.
-/// A device, a pipe or a descriptor such as `/dev/stdout` cannot be replaced, so it is written directly.
+/// contents even afterwards. A symbolic link is followed, and an older file's permissions are kept,
+/// and its owner if we may. A device, a pipe or a descriptor such as `/dev/stdout` cannot be
+/// replaced, so it is written directly.
 pub struct Draft {
     file: File,
     state: State,
@@ -38,12 +41,12 @@ impl Draft {
             let file = File::options().append(true).open(target)?;
             return Ok(Draft { file, state: State::Direct });
         }
-        let target = target.canonicalize().or_else(|_| path::absolute(target))?;
+        let target = follow_links(target)?;
         let folder = folder_of(&target);
         // tempfile's error for a missing folder would name a file that the user never heard of.
         fs::metadata(folder)?;
-        let old_mode = fs::metadata(&target).ok().map(|old| old.permissions().mode() & 0o777);
-        let mode = old_mode.unwrap_or(NEW_FILE_MODE);
+        let old = fs::metadata(&target).ok();
+        let mode = old.as_ref().map_or(NEW_FILE_MODE, |old| old.mode() & 0o777);
         let draft = match open_nameless(folder, mode) {
             Some(file) => Draft { file, state: State::Nameless { target } },
             None => {
@@ -53,9 +56,10 @@ impl Draft {
                 Draft { file, state: State::Named { target, name } }
             }
         };
-        if let Some(mode) = old_mode {
+        if let Some(old) = old {
             // This restores what the umask took. Some file systems have no permissions to set.
             let _ = draft.file.set_permissions(Permissions::from_mode(mode));
+            let _ = fchown(&draft.file, Some(old.uid()), Some(old.gid()));
         }
         Ok(draft)
     }
@@ -97,8 +101,20 @@ pub fn replace(path: &Path, contents: &[u8], permissions: Permissions) -> anyhow
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn is_replaceable(path: &Path) -> bool {
-    let is_descriptor = ["/dev/stdout", "/dev/fd", "/proc"].iter().any(|dir| path.starts_with(dir));
+/// The absolute path of the file that writing to `path` would reach, which need not exist.
+pub fn follow_links(path: &Path) -> io::Result<PathBuf> {
+    let mut path = path::absolute(path)?;
+    for _ in 0..MAX_LINKS {
+        let Ok(target) = path.read_link() else { return Ok(path) };
+        path = folder_of(&path).join(target);
+    }
+    Err(rustix::io::Errno::LOOP.into())
+}
+
+/// Whether `path` is absent or a plain file, and not a device, a pipe or a descriptor.
+pub fn is_replaceable(path: &Path) -> bool {
+    let descriptors = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"];
+    let is_descriptor = descriptors.iter().any(|prefix| path.starts_with(prefix));
     let is_special = fs::metadata(path).is_ok_and(|metadata| !metadata.is_file());
     !is_descriptor && !is_special
 }
@@ -165,6 +181,18 @@ mod tests {
         assert_eq!(fs::read_to_string(&path).unwrap(), "new");
         assert_eq!(fs::read_to_string(&hard).unwrap(), "old");
         assert_eq!(mode(), 0o662);
+    }
+
+    #[test]
+    fn a_link_to_an_absent_file_is_followed_and_a_loop_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let [link, endless] = ["link", "endless"].map(|name| folder.path().join(name));
+        symlink("absent", &link).unwrap();
+        symlink("endless", &endless).unwrap();
+
+        draft_with(&link, "new").publish().unwrap();
+        assert_eq!(fs::read_to_string(folder.path().join("absent")).unwrap(), "new");
+        assert!(Draft::create(&endless).is_err());
     }
 
     #[test]

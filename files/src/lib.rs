@@ -3,4 +3,4 @@
 mod draft;
 pub mod text;
 
-pub use draft::{Draft, replace};
+pub use draft::{Draft, follow_links, is_replaceable, replace};

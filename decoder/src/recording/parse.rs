@@ -200,6 +200,10 @@ impl<'a> Parser<'a> {
             (chunk::FUNTRACE, _) => self.begin(record(payload)?)?,
             (chunk::ENDTRACE, _) => self.end(),
             (chunk::TRACEBUF, None) => return Err("is outside any snapshot"),
+            (chunk::WARNINGS, None) => {
+                let text = String::from_utf8_lossy(payload);
+                text.lines().for_each(|sentence| self.warn(sentence.to_owned()));
+            }
             (_, None) => {}
             (chunk::THREADID, _) => self.thread = Some(record(payload)?),
             (chunk::TRACEBUF, Some(snapshot)) => {

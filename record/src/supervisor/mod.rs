@@ -14,7 +14,6 @@ pub mod modes;
 mod sched_events;
 mod signals;
 mod socket;
-mod spool;
 mod terminal;
 
 use std::process::ExitStatus;
@@ -148,8 +147,9 @@ impl Supervisor<'_> {
                 }
                 Message::Snapshot { bytes, reply } => {
                     let kept = self.mode.keep_snapshot(bytes, &mut self.file);
-                    self.report_failure(kept);
-                    reply.confirm();
+                    if self.report_failure(kept).is_some() {
+                        reply.confirm();
+                    }
                 }
                 Message::DrainSchedEvents { reply } => {
                     self.sched_events.drain();

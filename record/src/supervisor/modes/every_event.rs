@@ -1,6 +1,7 @@
 //! `run --whole-run`, which streams every event to the file, and `run --count`, which counts them.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use funtrace_decoder::symbols::Search;
@@ -21,6 +22,9 @@ use crate::supervisor::lossless::{self, LosslessReader};
 use crate::trace_file::TraceFile;
 use crate::{Failure, Notice, Notices};
 
+/// The counters of ended processes are written out when they take this much memory.
+const MAX_COUNTER_BYTES: usize = 8 << 20;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Keep {
     Events,
@@ -37,12 +41,17 @@ pub struct EveryEvent {
     /// For each removed process, a snapshot with a counter for each address that it logged. They are
     /// the file of `--count`, and spare `--whole-run` reading its file again to find the names.
     counter_snapshots: Vec<u8>,
+    /// What `--count` has written so far, by function.
+    calls: BTreeMap<FunctionKey, u64>,
     backoff: Backoff,
     /// Events that were overwritten although their threads should have waited.
     lost_events: u64,
     has_failed: bool,
     notices: Notices,
 }
+
+/// A function's name, module and address.
+type FunctionKey = (String, Option<String>, u64);
 
 #[derive(Default)]
 struct ProcessState {
@@ -109,6 +118,7 @@ impl EveryEvent {
             excerpts: Vec::new(),
             bytes: Vec::new(),
             counter_snapshots: Vec::new(),
+            calls: BTreeMap::new(),
             backoff: Backoff::default(),
             lost_events: 0,
             has_failed: false,
@@ -176,6 +186,26 @@ impl EveryEvent {
         }
         Ok(())
     }
+
+    /// Empties `counter_snapshots` into the file, with the names of their functions.
+    fn write_counters(&mut self, file: &mut TraceFile) -> anyhow::Result<()> {
+        let bytes = std::mem::take(&mut self.counter_snapshots);
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        let appended = if self.keep == Keep::Counts { file.append(&bytes) } else { Ok(()) };
+        let counters = Recording::from_bytes(file.path.display().to_string(), bytes)?;
+        if self.keep == Keep::Counts {
+            let trace = counters.trace(&Selection::default(), &Search::default())?;
+            for &(id, calls) in &trace.counts {
+                let function = trace[id].clone();
+                let key = (function.name, function.module, function.address);
+                *self.calls.entry(key).or_default() += calls;
+            }
+        }
+        appended?;
+        file.embed_names_of(&counters)
+    }
 }
 
 impl Mode for EveryEvent {
@@ -197,6 +227,9 @@ impl Mode for EveryEvent {
         if let Some(state) = self.processes.remove(&process.id()) {
             self.save_counters(process, state)?;
         }
+        if self.counter_snapshots.len() > MAX_COUNTER_BYTES {
+            self.write_counters(file)?;
+        }
         last_read?;
         Ok(())
     }
@@ -205,28 +238,13 @@ impl Mode for EveryEvent {
         if self.lost_events > 0 {
             self.notices.send(Notice::EventsLost { events: self.lost_events });
         }
-        let bytes = std::mem::take(&mut self.counter_snapshots);
-        if bytes.is_empty() {
-            return Ok(());
+        let written = self.write_counters(file);
+        if !self.calls.is_empty() {
+            let calls = std::mem::take(&mut self.calls).into_iter();
+            let mut counts: Vec<_> = calls.map(|((name, ..), calls)| (name, calls)).collect();
+            counts.sort_by_key(|&(_, calls)| Reverse(calls));
+            self.notices.send(Notice::CallCounts(counts));
         }
-        if self.keep == Keep::Counts {
-            file.append(&bytes[..])?;
-        }
-        let counters = Recording::from_bytes(file.path.display().to_string(), bytes)?;
-        if self.keep == Keep::Counts {
-            self.notices.send(Notice::CallCounts(calls_by_function(&counters)?));
-        }
-        Ok(file.embed_names_of(&counters)?)
+        Ok(written?)
     }
-}
-
-/// Each function's name and number of calls, the most called first.
-fn calls_by_function(counters: &Recording) -> anyhow::Result<Vec<(String, u64)>> {
-    let mut trace = counters.trace(&Selection::default(), &Search::default())?;
-    trace.counts.sort_by_key(|&(_, calls)| Reverse(calls));
-    Ok(trace
-        .counts
-        .iter()
-        .map(|&(function, calls)| (trace[function].name.clone(), calls))
-        .collect())
 }

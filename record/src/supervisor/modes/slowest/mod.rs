@@ -19,7 +19,6 @@ use super::Mode;
 use crate::process::{self, ProcessId, Shared};
 use crate::supervisor::backoff::Backoff;
 use crate::supervisor::follow::{Capture, FollowedFunction, FollowedProcess};
-use crate::supervisor::spool::Spool;
 use crate::trace_file::TraceFile;
 use crate::{Failure, Notice, Notices};
 use durations::Durations;
@@ -37,8 +36,6 @@ pub struct Slowest {
     durations: Durations,
     problems: Problems,
     backoff: Backoff,
-    /// They go after the slowest calls, so that those are the first samples.
-    requested_snapshots: Spool,
     notices: Notices,
 }
 
@@ -52,7 +49,6 @@ impl Slowest {
             durations: Durations::default(),
             problems: Problems::default(),
             backoff: Backoff::default(),
-            requested_snapshots: Spool::default(),
             notices,
         }
     }
@@ -94,10 +90,12 @@ impl Slowest {
         };
         let rate = process::ticks_per_second(&slowest.snapshot.header);
         let first_capture_id = slowest.call.span.start.time.0;
+        let mut bytes = Vec::new();
         for (capture, capture_id) in captures.iter().zip(first_capture_id..) {
-            let bytes = self.encode(capture, capture_id, rate, &warnings)?;
-            file.append(&bytes[..])?;
+            bytes.extend(self.encode(capture, capture_id, rate, &warnings)?);
         }
+        // They go before any requested snapshots, so that they are the first samples.
+        file.prepend(&bytes)?;
         let nanos = |ticks| Nanos((ticks as f64 * NANOS_PER_SECOND as f64 / rate as f64) as u64);
         self.notices.send(Notice::SlowestCalls {
             function: name.to_owned(),
@@ -138,10 +136,6 @@ impl Mode for Slowest {
         &DEFAULT_SETTINGS
     }
 
-    fn keep_snapshot(&mut self, bytes: Vec<u8>, _file: &mut TraceFile) -> anyhow::Result<()> {
-        self.requested_snapshots.push(bytes)
-    }
-
     fn poll(&mut self, living: &[Shared], _file: &mut TraceFile) -> anyhow::Result<Duration> {
         let mut was_busy = false;
         for process in living {
@@ -158,9 +152,6 @@ impl Mode for Slowest {
     }
 
     fn finish(&mut self, file: &mut TraceFile) -> Result<(), Failure> {
-        // The requested snapshots are kept even if there was no slow call.
-        let written = self.write_slowest(file);
-        self.requested_snapshots.move_to(file)?;
-        written
+        self.write_slowest(file)
     }
 }
