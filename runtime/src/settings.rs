@@ -35,7 +35,6 @@ impl Settings {
         if output_pattern.is_empty() {
             let _ = output_pattern.put(names::DEFAULT_OUTPUT);
         }
-        let supervisor = variable(funtrace_format::supervisor::VARIABLE);
         Settings {
             log_buf_size: source.number(names::LOG_BUF_SIZE),
             gc_max_age_ms,
@@ -46,7 +45,7 @@ impl Settings {
             gcc_hooks: source.built_in(names::HOOKS) != Some(b"clang"),
             output_pattern,
             start_directory: syscalls::current_directory(),
-            supervisor: supervisor.and_then(|text| Supervisor::parse(&text)),
+            supervisor: Supervisor::find(),
         }
     }
 }
