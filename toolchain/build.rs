@@ -10,7 +10,7 @@ use funtrace_format::link;
 const GROUPS: [&str; 2] = ["GROUP_LIBC", "GROUP_CXX"];
 
 fn main() {
-    for input in ["arch", "asm", "runtime", "format", "sched", "Cargo.lock"] {
+    for input in ["arch", "asm", "runtime", "format", "sched", "seccomp", "Cargo.lock"] {
         println!("cargo::rerun-if-changed=../{input}");
     }
     println!("cargo::rerun-if-changed={}", assembler_flags_file());

@@ -13,6 +13,8 @@ pub const NAME: &str = "x86-64";
 pub const TARGET: &str = "x86_64";
 /// The `e_machine` of its ELF files.
 pub const ELF_MACHINE: u16 = 62;
+/// The `arch` that a seccomp filter sees.
+pub const AUDIT_ARCH: u32 = 0xC000_003E;
 /// glibc's dynamic linker.
 pub const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
 
