@@ -38,6 +38,9 @@
     \each internal, on_credentials
     \each internal, on_unshare
     \each internal, on_setns
+    \each internal, on_syscall
+    \each internal, on_sigaction
+    \each internal, on_signal
 .endm
 
 .macro FUNCTION name, visibility=hidden

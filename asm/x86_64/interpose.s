@@ -4,7 +4,7 @@
 .include "entries.s"
 .include "observed.s"
 
-.macro REAL name
+.macro CACHE name
     .ifndef .Lreal_\name
     .pushsection .data
     .p2align 3
@@ -13,8 +13,24 @@
     .asciz "\name"
     .popsection
     .endif
+.endm
+
+.macro FIND name, unused:vararg
+    CACHE \name
     lea rdi, [rip + .Lreal_\name]
     call find_real
+.endm
+
+# Allocators call `syscall` while they start, and dlsym may allocate. So it never waits for dlsym.
+.macro REAL name
+    .ifc \name, syscall
+    CACHE \name
+    lea rax, [rip + early_syscall]
+    cmp qword ptr [rip + .Lreal_\name], 0
+    cmovne rax, qword ptr [rip + .Lreal_\name]
+    .else
+    FIND \name
+    .endif
 .endm
 
 # Takes a cache word with a name after it, and returns the next definition of that name.
@@ -84,13 +100,34 @@ END find_real
 FUNTRACE_OBSERVED INTERPOSER
 
 .ifdef GROUP_LIBC
-# dlsym is not safe in a signal handler, which is where siglongjmp is called from.
-.macro FIND_EARLY name, observer, versions:vararg
-    REAL \name
-.endm
+# Does the work of `syscall` until the constructor below has found the real one.
+.text
+.type early_syscall, @function
+early_syscall:
+    .cfi_startproc
+    mov rax, rdi
+    mov rdi, rsi
+    mov rsi, rdx
+    mov rdx, rcx
+    mov r10, r8
+    mov r8, r9
+    mov r9, qword ptr [rsp + 8]
+    syscall
+    cmp rax, -4095
+    jae 1f
+    ret
+1:  neg eax
+    SAVE rax
+    call qword ptr [rip + __errno_location@GOTPCREL]
+    RESTORE rcx
+    mov dword ptr [rax], ecx
+    mov rax, -1
+    ret
+END early_syscall
 
+# dlsym is not safe in a signal handler, which is where siglongjmp is called from.
 FUNCTION funtrace_interpose_libc
-    FUNTRACE_OBSERVED FIND_EARLY
+    FUNTRACE_OBSERVED FIND
     ret
 END funtrace_interpose_libc
 

@@ -26,6 +26,10 @@
     \each setgroups, on_credentials, GLIBC_2.2.5
     \each unshare, on_unshare, GLIBC_2.4
     \each setns, on_setns, GLIBC_2.14
+    \each syscall, on_syscall, GLIBC_2.2.5
+    \each sigaction, on_sigaction, GLIBC_2.2.5
+    \each signal, on_signal, GLIBC_2.2.5
+    \each __sysv_signal, on_signal, GLIBC_2.2.5
     .endif
     .ifdef GROUP_CXX
     \each __cxa_throw, on_exception_call, CXXABI_1.3

@@ -10,7 +10,7 @@ FUNCTION funtrace_thread_start
     ret
 END funtrace_thread_start
 
-# long funtrace_spawn(stack, stack_size, void (*work)(void *), void *argument)
+# long funtrace_spawn(stack, stack_size, void (*work)(void *), void *argument, thread_pointer)
 # Starts a thread that glibc does not know of, which unmaps its own stack when the work is done.
 FUNCTION funtrace_spawn
     lea rax, [rdi + rsi - 32]
@@ -22,7 +22,6 @@ FUNCTION funtrace_spawn
     mov edi, {CLONE_FLAGS}
     xor edx, edx
     xor r10d, r10d
-    xor r8d, r8d
     mov eax, {SYS_CLONE}
     syscall
     test rax, rax
@@ -37,5 +36,5 @@ FUNCTION funtrace_spawn
     syscall
     xor edi, edi
     mov eax, {SYS_EXIT}
-    syscall
+    UNCHECKED_SYSCALL                               # The gate needs a stack, so the caller has checked.
 END funtrace_spawn

@@ -11,11 +11,11 @@ use funtrace_format::event::EventKind;
 
 use crate::api::{self, HeldSnapshot};
 use crate::arch::{self, Call, Landing};
+use crate::os::filters::ThreadFilters;
 use crate::os::loader::{self, EntryTable};
 use crate::os::syscalls::SignalsBlocked;
 use crate::os::{glibc, memory};
 use crate::process::Process;
-use crate::ring_table::this_thread;
 use crate::runtime::Runtime;
 use crate::startup::{self, ensure_started};
 use crate::transfers::{self, record_transfer};
@@ -184,7 +184,9 @@ unsafe fn create_thread(mut call: Call, position: usize) {
     thread::attach(&SignalsBlocked::new());
     let start =
         ThreadStart { routine: call.argument(position), argument: call.argument(position + 1) };
-    let Ok(start) = memory::try_box(start).map(Box::into_raw) else { return };
+    let Ok(start) = memory::try_box((start, ThreadFilters::own())).map(Box::into_raw) else {
+        return;
+    };
     // SAFETY: our routine takes the box over. If the call fails, there is no thread to do so.
     unsafe {
         call.set_argument(position, arch::funtrace_thread_start as *const () as usize);
@@ -197,9 +199,11 @@ unsafe fn create_thread(mut call: Call, position: usize) {
 
 /// Runs first on a new thread, so that no traced call pays for making its ring.
 #[unsafe(no_mangle)]
-extern "C" fn funtrace_own_begin_thread(start: Box<ThreadStart>) -> ThreadStart {
+extern "C" fn funtrace_own_begin_thread(handed: Box<(ThreadStart, ThreadFilters)>) -> ThreadStart {
+    let (start, filters) = *handed;
+    filters.adopt();
     thread::attach(&SignalsBlocked::new());
-    *start
+    start
 }
 
 /// The personality routine of the frame under a thread's start routine.
@@ -213,10 +217,9 @@ extern "C" fn funtrace_own_on_thread_unwound(_version: c_int, actions: c_int) ->
     URC_CONTINUE_UNWIND
 }
 
-/// The child must not write to the ring. The slow path gives it back to the parent alone.
 #[unsafe(no_mangle)]
 extern "C" fn funtrace_own_on_vfork(_call: Call) {
-    this_thread().hide_ring_from_hooks();
+    observers::on_vfork();
 }
 
 #[unsafe(no_mangle)]
@@ -236,11 +239,6 @@ unsafe extern "C" fn funtrace_own_on_pthread_setname(call: Call) {
 // Calls that concern the whole process.
 
 #[unsafe(no_mangle)]
-extern "C" fn funtrace_own_on_prctl(call: Call) {
-    observers::on_prctl(call);
-}
-
-#[unsafe(no_mangle)]
 extern "C" fn funtrace_own_on_dlclose(call: Call) {
     observers::on_dlclose(call);
 }
@@ -248,16 +246,6 @@ extern "C" fn funtrace_own_on_dlclose(call: Call) {
 #[unsafe(no_mangle)]
 extern "C" fn funtrace_own_on_credentials(call: Call) {
     observers::on_credentials(call);
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn funtrace_own_on_unshare(call: Call) {
-    observers::on_unshare(call);
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn funtrace_own_on_setns(call: Call) {
-    observers::on_setns(call);
 }
 
 // Transfers of control.
@@ -283,9 +271,12 @@ unsafe extern "C" fn funtrace_own_on_personality(call: Call) {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn funtrace_own_on_longjmp(call: Call) {
+    static UNREADABLE: WarnOnce = WarnOnce::new();
     // SAFETY: the first argument is a `jmp_buf`.
-    let landing = unsafe { arch::jump_landing(call.argument(0)) };
-    record_transfer(call.caller_stack(), EventKind::Jump, landing);
+    match unsafe { arch::jump_landing(call.argument(0)) } {
+        Some(landing) => record_transfer(call.caller_stack(), EventKind::Jump, landing),
+        None => UNREADABLE.warn("cannot read this glibc's jmp_buf, so a longjmp may go unseen"),
+    }
 }
 
 #[unsafe(no_mangle)]

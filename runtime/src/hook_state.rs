@@ -1,7 +1,7 @@
-//! The global variables that the hooks read.
+//! The global variables that the assembly reads, and those that a fork wipes.
 
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicI8, AtomicU8, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicI8, AtomicU8, AtomicU32, AtomicU64};
 
 use funtrace_arch::PageAligned;
 use funtrace_format::slot::ALL_WINDOWS;
@@ -16,6 +16,9 @@ pub enum Mode {
 }
 
 pub static MODE: AtomicI8 = AtomicI8::new(Mode::Off as i8);
+
+/// Whether a seccomp filter is known of. Until then the gate lets every system call through.
+pub static IS_FILTERED: AtomicBool = AtomicBool::new(false);
 
 pub fn set_mode(mode: Mode) {
     MODE.store(mode as i8, Relaxed);
@@ -36,6 +39,8 @@ pub struct WipedByFork {
     pub is_open: AtomicBool,
     /// How many threads are taking a snapshot for the signal.
     pub snapshot_threads: AtomicU32,
+    /// The process's id, for when a seccomp filter forbids asking, or 0.
+    pub pid: AtomicU64,
 }
 
 /// All zeros must be its first value.
@@ -44,4 +49,5 @@ pub static WIPED_BY_FORK: PageAligned<WipedByFork> = PageAligned(WipedByFork {
     opening: Mutex::new(()),
     is_open: AtomicBool::new(false),
     snapshot_threads: AtomicU32::new(0),
+    pid: AtomicU64::new(0),
 });

@@ -4,6 +4,9 @@
 //! handler, or after a fork. So after start-up it makes system calls itself, takes memory from
 //! `mmap`, and blocks signals while it works. It never touches `errno`.
 //!
+//! Any system call may fail, because `asm/x86_64/gate.s` holds back those that a seccomp filter
+//! forbids. A new kind of call needs a line in `seccomp/src/trials.rs`.
+//!
 //! The modules are in layers, and each uses only those that are listed before it.
 #![no_std]
 #![deny(unsafe_code)]
@@ -55,9 +58,12 @@ mod thread;
 
 // What starts those things.
 mod api;
-mod observers;
 mod signal;
 mod transfers;
+
+// What follows the program's own calls to glibc.
+mod observers;
+mod sandbox;
 
 // The beginning and the end of the program.
 mod startup;
@@ -65,6 +71,8 @@ mod startup;
 // The functions that the assembly calls.
 #[allow(unsafe_code)]
 mod exports;
+#[allow(unsafe_code)]
+mod syscall_exports;
 
 // Only `toolchain/build.rs` builds with this strategy. Elsewhere the crate is checked beside `std`.
 #[cfg(panic = "abort")]

@@ -7,7 +7,8 @@ use funtrace_format::chunk::ThreadName;
 use crate::arch::Call;
 use crate::os::syscalls::{self, SignalsBlocked};
 use crate::process::Process;
-use crate::ring_table::Ring;
+use crate::ring_table::{Ring, this_thread};
+use crate::signal::ActionChange;
 
 /// Keeps a thread's new name in its ring. Nobody can ask the kernel for the names in a core file,
 /// or for those of a process that was killed.
@@ -27,12 +28,32 @@ pub fn on_thread_named(process: &Process, tid: u64, name: ThreadName) {
     }
 }
 
-pub fn on_prctl(call: Call) {
-    if call.argument(0) as c_int == libc::PR_SET_NAME
-        && let Some(process) = Process::if_open()
+pub fn on_own_name(call: Call) {
+    if let Some(process) = Process::if_open()
+        && !Process::is_vfork_child()
         && call.make() == 0
     {
         process.rings.with_own_ring(|ring| ring.set_name(syscalls::own_thread_name()));
+    }
+}
+
+/// The child must not write to the ring. The slow path gives it back to the parent alone.
+pub fn on_vfork() {
+    // A forked process that has no registry yet must not get one from its `vfork` child.
+    if Process::was_ever_open() && Process::if_open().is_none() {
+        let _blocked = SignalsBlocked::new();
+        Process::open();
+    }
+    this_thread().hide_ring_from_hooks();
+}
+
+pub fn on_signal(call: Call) {
+    let Some(change) = ActionChange::begin(call.argument(0) as c_int) else { return };
+    if change.keeps_ours(call.argument(1)) {
+        change.install_ours();
+        call.answer(change.old_handler());
+    } else if change.was_ours() {
+        call.make_and_answer(libc::SIG_DFL);
     }
 }
 
@@ -52,23 +73,23 @@ pub fn on_dlclose(call: Call) {
 pub fn on_credentials(call: Call) {
     if call.make() == 0
         && let Some(process) = Process::if_open()
+        && !Process::is_vfork_child()
     {
         let _blocked = SignalsBlocked::new();
         process.sched_helper.share_credentials();
     }
 }
 
-pub fn on_unshare(call: Call) {
+pub fn on_unshare(call: Call, flags: c_int) {
     const NEEDS_ONE_THREAD: c_int =
         libc::CLONE_NEWUSER | libc::CLONE_THREAD | libc::CLONE_SIGHAND | libc::CLONE_VM;
-    if call.argument(0) as c_int & NEEDS_ONE_THREAD != 0 {
+    if flags & NEEDS_ONE_THREAD != 0 {
         make_without_helper(call);
     }
 }
 
-pub fn on_setns(call: Call) {
+pub fn on_setns(call: Call, kinds: c_int) {
     const NEEDS_ONE_THREAD: c_int = libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWTIME;
-    let kinds = call.argument(1) as c_int;
     if kinds == 0 || kinds & NEEDS_ONE_THREAD != 0 {
         make_without_helper(call);
     }

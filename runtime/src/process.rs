@@ -9,6 +9,7 @@ use rustix_futex_sync::Mutex;
 use crate::collector::Collector;
 use crate::hook_state::WIPED_BY_FORK;
 use crate::os::memory::{AtomicRef, Store, try_box};
+use crate::os::syscalls;
 use crate::output::Output;
 use crate::registry::{OwnRegistry, REGISTRY_BYTES};
 use crate::ring_table::RingTable;
@@ -37,6 +38,11 @@ impl Process {
     /// Whether this process has a registry, or was forked from one that had.
     pub fn was_ever_open() -> bool {
         LATEST.get().is_some()
+    }
+
+    /// Whether the caller shares the memory of a process that it is no thread of.
+    pub fn is_vfork_child() -> bool {
+        Process::if_open().is_some_and(|process| process.registry.header().pid != syscalls::pid())
     }
 
     /// Makes the registry if there is none yet.

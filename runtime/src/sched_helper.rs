@@ -10,13 +10,15 @@ use funtrace_format::clock::Ticks;
 use funtrace_format::schedule::{SchedEvent, TimeWindow};
 use funtrace_format::settings::Sched;
 use funtrace_sched::{Scope, Source};
+use funtrace_seccomp::FORBIDDEN;
 use rustix::io::{Errno, Result};
 use rustix_futex_sync::Mutex;
 
 use crate::clock;
+use crate::os::credentials::Credentials;
 use crate::os::files::read_file;
-use crate::os::futex;
-use crate::os::syscalls::{self, Credentials, Job, SignalsBlocked};
+use crate::os::syscalls::{self, Job, SignalsBlocked};
+use crate::os::{filters, futex};
 use crate::registry::OwnRegistry;
 use crate::runtime::Runtime;
 use crate::warn::WarnOnce;
@@ -73,10 +75,13 @@ impl SchedHelper {
             return;
         }
         self.request.store(Request::Drain as u32, Release);
-        let error = match syscalls::spawn(self) {
+        let error = match check_filters().and_then(|()| syscalls::spawn(self)) {
             Ok(()) if self.await_answer() => self.open_error.swap(0, AcqRel),
             Ok(()) => 0,
-            Err(error) => error.raw_os_error(),
+            Err(error) => {
+                self.request.store(0, Release);
+                error.raw_os_error()
+            }
         };
         if let choice @ (Sched::Ftrace | Sched::Perf) = self.choice()
             && error != 0
@@ -93,8 +98,20 @@ impl SchedHelper {
         }
         if let Some(supervisor) = &self.runtime.settings.supervisor {
             let _ = supervisor.ask_to_drain();
-        } else {
-            self.ask(Request::Drain);
+        } else if self.ask(Request::Drain).is_none() {
+            let _asking = self.asking.lock();
+            if self.tid.load(Acquire) == 0 && self.request.load(Acquire) == 0 {
+                self.note_unwatched_time();
+            }
+        }
+    }
+
+    /// Has the trace say that events are missing since the helper stopped, if it ever ran.
+    fn note_unwatched_time(&self) {
+        if let stopped @ Ticks(1..) = self.registry.header().schedule.until() {
+            let now = clock::now();
+            let loss = SchedEvent::loss(stopped, now);
+            self.registry.add_sched_events(&[loss], TimeWindow { from: now, to: now });
         }
     }
 
@@ -129,7 +146,7 @@ impl SchedHelper {
         let tid = self.tid.load(Acquire);
         // A `vfork` child has our memory but not our threads, so it must not find the helper.
         let is_ready =
-            tid != 0 && syscalls::signal_thread(tid, 0).is_ok() && self.request.load(Acquire) == 0;
+            tid != 0 && !syscalls::has_thread_ended(tid) && self.request.load(Acquire) == 0;
         if !is_ready {
             return None;
         }
@@ -169,11 +186,7 @@ impl SchedHelper {
 
     /// Drains the source and answers requests. The last request is left for the caller to answer.
     fn serve(&self, mut source: Source) {
-        if let stopped @ Ticks(1..) = self.registry.header().schedule.until() {
-            let now = clock::now();
-            let loss = SchedEvent::loss(stopped, now);
-            self.registry.add_sched_events(&[loss], TimeWindow { from: now, to: now });
-        }
+        self.note_unwatched_time();
         let mut events = Vec::new();
         let mut idle = Duration::ZERO;
         loop {
@@ -191,9 +204,12 @@ impl SchedHelper {
             idle = if events.is_empty() { idle + source.period() } else { Duration::ZERO };
             if idle >= Duration::from_secs(1) {
                 idle = Duration::ZERO;
-                if let Some(code) = exit_code_if_alone() {
+                if let Some(status) = exit_status_if_alone() {
                     drop(source);
-                    syscalls::exit_process(code);
+                    if libc::WIFSIGNALED(status) {
+                        syscalls::kill_process(libc::WTERMSIG(status));
+                    }
+                    syscalls::exit_process(libc::WEXITSTATUS(status));
                 }
             }
             futex::wait_for_change(&self.request, 0, source.period());
@@ -216,8 +232,21 @@ impl Job for SchedHelper {
     }
 }
 
-/// A program may end by the `exit` system call in each of its threads. We must not outlive them.
-fn exit_code_if_alone() -> Option<i32> {
+/// Without these calls the helper could not sleep, be found or tell the time.
+fn check_filters() -> Result<()> {
+    let may_use_futex = |operation| {
+        filters::allows(libc::SYS_futex, &[0, (operation | libc::FUTEX_PRIVATE_FLAG) as usize])
+    };
+    let is_allowed = may_use_futex(libc::FUTEX_WAIT)
+        && may_use_futex(libc::FUTEX_WAKE)
+        && filters::allows(libc::SYS_gettid, &[])
+        && filters::allows(libc::SYS_clock_gettime, &[libc::CLOCK_MONOTONIC_RAW as usize]);
+    if is_allowed { Ok(()) } else { Err(FORBIDDEN) }
+}
+
+/// A program may end by the `exit` system call in each of its threads, or a seccomp filter may kill
+/// them one by one. We must not outlive them.
+fn exit_status_if_alone() -> Option<i32> {
     // The positions in `/proc/PID/stat`, after the name.
     const STATE: usize = 0;
     const THREADS: usize = 17;
@@ -229,6 +258,5 @@ fn exit_code_if_alone() -> Option<i32> {
     if field(STATE)? != "Z" || field(THREADS)? != "2" {
         return None;
     }
-    let status: i32 = field(EXIT_STATUS)?.parse().ok()?;
-    Some(libc::WEXITSTATUS(status))
+    field(EXIT_STATUS)?.parse().ok()
 }

@@ -5,10 +5,10 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::clock::Clock;
 use crate::hook_state::{self, Mode};
-use crate::os::glibc::ExitKey;
+use crate::os::glibc::{self, ExitKey};
 use crate::os::loader::{self, EntryTable};
-use crate::os::memory;
 use crate::os::syscalls::{self, SignalsBlocked};
+use crate::os::{filters, memory};
 use crate::process::Process;
 use crate::runtime::Runtime;
 use crate::settings::Settings;
@@ -37,6 +37,9 @@ pub fn ensure_started() -> Option<&'static Runtime> {
 pub fn on_module_loaded(is_instrumented: bool) {
     static MODULES_SEEN: AtomicU64 = AtomicU64::new(0);
 
+    if Runtime::get().is_none() {
+        filters::start(may_fork_to_probe);
+    }
     let _blocked = SignalsBlocked::new();
     if Runtime::get().is_none() {
         start();
@@ -54,6 +57,15 @@ pub fn on_module_loaded(is_instrumented: bool) {
     } else {
         Process::open();
     }
+}
+
+/// The setting is for a seccomp filter that kills a process for forking. Valgrind, which shows
+/// itself by what it preloads, does not know our kind of child and would end the program.
+fn may_fork_to_probe() -> bool {
+    glibc::with_variable(c"FUNTRACE_SECCOMP_PROBE", |value| value != b"off")
+        && glibc::with_variable(c"LD_PRELOAD", |list| {
+            !list.split(|&byte| byte == b'/').any(|name| name.starts_with(b"vgpreload_core"))
+        })
 }
 
 fn start() {

@@ -6,37 +6,55 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use funtrace_format::buffer::Append;
-use rustix::fs::{FileType, OFlags};
+use funtrace_seccomp::FORBIDDEN;
+use rustix::fs::FileType;
 use rustix::io::Errno;
 use rustix_futex_sync::OnceLock;
 
-use crate::os::files::write_all;
+use crate::os::files::{birth_time, write_all};
 use crate::os::syscalls::stderr;
 
-/// The device and inode of the stderr that the program started with.
-static FIRST_STDERR: OnceLock<(u64, u64)> = OnceLock::new();
+const NO_MEMORY: &[u8] = b"funtrace: a warning was lost, because no memory could be mapped\n";
 
-pub fn remember_stderr() {
-    if let Ok(stat) = rustix::fs::fstat(stderr()) {
-        let _ = FIRST_STDERR.set((stat.st_dev, stat.st_ino));
+/// The stderr that the program started with.
+static FIRST_STDERR: OnceLock<FileIdentity> = OnceLock::new();
+
+struct FileIdentity {
+    device_and_inode: (u64, u64),
+    /// A new file often gets the inode of one that was just deleted.
+    birth: Option<(i64, u32)>,
+}
+
+impl FileIdentity {
+    fn of_stderr() -> Option<FileIdentity> {
+        let stat = rustix::fs::fstat(stderr()).ok()?;
+        let is_file = FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile;
+        let birth = is_file.then(|| birth_time(stderr())).flatten();
+        Some(FileIdentity { device_and_inode: (stat.st_dev, stat.st_ino), birth })
     }
 }
 
-/// A daemon that closed its descriptors may have a database or a socket as number 2.
-fn stderr_is_for_messages() -> bool {
-    let Ok(stat) = rustix::fs::fstat(stderr()) else { return false };
-    FIRST_STDERR.get() == Some(&(stat.st_dev, stat.st_ino))
-        || FileType::from_raw_mode(stat.st_mode) == FileType::CharacterDevice
-        || rustix::fs::fcntl_getfl(stderr()).is_ok_and(|flags| flags.contains(OFlags::WRONLY))
+pub fn remember_stderr() {
+    if let Some(identity) = FileIdentity::of_stderr() {
+        let _ = FIRST_STDERR.set(identity);
+    }
+}
+
+/// A daemon that closed its descriptors may have a data file, a device or a socket as number 2.
+fn is_first_stderr() -> bool {
+    FIRST_STDERR.get().zip(FileIdentity::of_stderr()).is_some_and(|(first, now)| {
+        first.device_and_inode == now.device_and_inode
+            && first.birth.zip(now.birth).is_none_or(|(first, now)| first == now)
+    })
 }
 
 pub fn warn(message: impl fmt::Display) {
+    if !is_first_stderr() {
+        return;
+    }
     let mut line = Vec::new();
     let formatted = line.put_text(format_args!("funtrace: {message}\n")).is_ok();
-    if stderr_is_for_messages() {
-        let text: &[u8] = if formatted { &line } else { b"funtrace: out of memory\n" };
-        let _ = write_all(stderr(), text);
-    }
+    let _ = write_all(stderr(), if formatted { &line } else { NO_MEMORY });
 }
 
 /// For a failure that could repeat with every thread.
@@ -60,6 +78,7 @@ pub struct Cause(pub Errno);
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self.0 {
+            FORBIDDEN => "the program's seccomp filter forbids it",
             Errno::ACCESS | Errno::PERM => "permission denied",
             Errno::AGAIN => "resource limit reached",
             Errno::BUSY => "it is in use",

@@ -2,7 +2,7 @@
 //! thread and who preempted it.
 
 use alloc::vec::Vec;
-use core::ffi::CStr;
+use core::ffi::{CStr, c_long};
 
 use funtrace_format::buffer::{Append, OutOfMemory, push, zeroed};
 use funtrace_format::clock::Ticks;
@@ -14,6 +14,9 @@ use rustix::process::{Pid, test_kill_process};
 
 use crate::Scope;
 use crate::sys::{self, Path, no_memory, open_in};
+
+/// The system calls that a seccomp filter may not expect of `funtrace run`.
+pub const UNUSUAL_CALLS: [c_long; 3] = [libc::SYS_mkdirat, libc::SYS_unlinkat, libc::SYS_kill];
 
 const DIRECTORIES: [&CStr; 2] =
     [c"/sys/kernel/tracing/instances", c"/sys/kernel/debug/tracing/instances"];

@@ -7,19 +7,23 @@
 extern crate alloc;
 
 mod ftrace;
+mod locked_memory;
 mod perf;
 mod perf_buffer;
 mod sys;
 
 use alloc::vec::Vec;
+use core::ffi::c_long;
 use core::time::Duration;
 
 use funtrace_format::clock::ClockPair;
 use funtrace_format::schedule::{SchedEvent, TimeWindow};
 use funtrace_format::settings::Sched;
+use funtrace_seccomp::{FORBIDDEN, Inherited, Syscall};
 use rustix::io::{Errno, Result};
 
 use ftrace::Ftrace;
+use locked_memory::Budget;
 use perf::Perf;
 
 /// Whose events are wanted.
@@ -52,17 +56,27 @@ const MANY_EVENTS: usize = 2000;
 
 impl Source {
     pub fn open(choice: Sched, scope: Scope, clock: fn() -> ClockPair) -> Result<Source> {
-        let ftrace = || Ftrace::open(scope).map(Backend::Ftrace);
-        let perf = || Perf::open(scope, clock()).map(Backend::Perf);
-        // A filter may answer `perf_event_open` by killing the process, as systemd's do.
-        let safe_perf = || if sys::has_seccomp_filter() { Err(Errno::PERM) } else { perf() };
+        // In a traced process, the runtime holds back the calls that a seccomp filter forbids.
+        let needs_check = scope == Scope::Children && choice != Sched::Off;
+        let filter = needs_check.then(|| Inherited::find(|| true)).flatten();
+        let check = |calls: &[c_long]| {
+            let allows = |&number| filter.is_none_or(|it| it.allows(&Syscall::new(number, &[])));
+            if calls.iter().all(allows) { Ok(()) } else { Err(FORBIDDEN) }
+        };
+        let ftrace = || {
+            check(&ftrace::UNUSUAL_CALLS)?;
+            Ftrace::open(scope).map(Backend::Ftrace)
+        };
+        let perf = || {
+            check(&perf::UNUSUAL_CALLS)?;
+            Perf::open(scope, Budget::new(choice), clock()).map(Backend::Perf)
+        };
         let backend = match (choice, scope) {
             (Sched::Off, _) => Err(Errno::CANCELED),
             (Sched::Ftrace, _) => ftrace(),
-            (Sched::Perf, _) => perf(),
-            (Sched::Auto, Scope::OwnProcess) => safe_perf().or_else(|_| ftrace()),
-            (Sched::Auto, Scope::Children) => ftrace().or_else(|_| safe_perf()),
-            (Sched::Quick, _) => safe_perf(),
+            (Sched::Perf | Sched::Quick, _) => perf(),
+            (Sched::Auto, Scope::OwnProcess) => perf().or_else(|_| ftrace()),
+            (Sched::Auto, Scope::Children) => ftrace().or_else(|_| perf()),
         }?;
         Ok(Source { backend, clock, drained: clock(), period: USUAL_PERIOD })
     }
@@ -100,9 +114,13 @@ impl Source {
     }
 }
 
-/// Why a chosen source could not be opened, and what to do about it.
+/// Why a source could not be opened, and what to do about it.
 pub fn explain(choice: Sched, error: Errno) -> &'static str {
     match (choice, error) {
+        (_, FORBIDDEN) => {
+            "a seccomp filter forbids it; allow perf_event_open in systemd's SystemCallFilter or \
+             in the container's profile"
+        }
         (_, Errno::NOMEM | Errno::AGAIN | Errno::MFILE | Errno::NFILE) => "a resource ran out",
         (Sched::Ftrace, Errno::NOENT) => "tracefs is not mounted at /sys/kernel/tracing",
         (Sched::Ftrace, Errno::ACCESS | Errno::PERM | Errno::ROFS) => {
@@ -110,9 +128,10 @@ pub fn explain(choice: Sched, error: Errno) -> &'static str {
         }
         (Sched::Ftrace, Errno::SRCH) => "ftrace does not work inside a PID namespace",
         (Sched::Ftrace, _) => "this kernel's ftrace lacks what is needed",
-        (_, Errno::ACCESS | Errno::PERM) => {
-            "perf is not permitted; check kernel.perf_event_paranoid (2 or less) and `ulimit -l`"
+        (_, Errno::ACCESS) => {
+            "perf is not permitted; allow it with `sudo sysctl kernel.perf_event_paranoid=2`"
         }
+        (_, Errno::PERM) => "perf's buffers need more locked memory; raise `ulimit -l`",
         _ => "this kernel's perf lacks what is needed",
     }
 }

@@ -2,6 +2,7 @@
 //! show no wake-ups and nobody else's threads.
 
 use alloc::vec::Vec;
+use core::ffi::c_long;
 
 use funtrace_arch::PAGE_SIZE;
 use funtrace_format::buffer::{OutOfMemory, push, until_nul};
@@ -15,6 +16,7 @@ use rustix::io::{Errno, Result};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use crate::Scope;
+use crate::locked_memory::Budget;
 use crate::perf_buffer::{Buffer, RECORD_WORDS};
 use crate::sys::{self, no_memory};
 
@@ -56,9 +58,8 @@ const RECORD_SWITCH: u32 = 14;
 const MISC_SWITCH_OUT: u16 = 1 << 13;
 const MISC_PREEMPTED: u16 = 1 << 14;
 
-/// The buffers of all CPUs together aim for this size. They count as the user's locked memory.
-const TOTAL_BYTES: usize = 512 << 10;
-const MIN_BYTES_PER_CPU: usize = 32 << 10;
+/// The system calls that a seccomp filter may not expect of `funtrace run`.
+pub const UNUSUAL_CALLS: [c_long; 1] = [libc::SYS_perf_event_open];
 
 /// Only an event that is tied to a CPU can be both inherited and mapped, so there is one for each.
 pub struct Perf {
@@ -69,9 +70,9 @@ pub struct Perf {
 }
 
 impl Perf {
-    pub fn open(scope: Scope, opened: ClockPair) -> Result<Perf> {
+    pub fn open(scope: Scope, budget: Budget, opened: ClockPair) -> Result<Perf> {
         let (tids, cpus) = (sys::first_threads(scope)?, sys::cpus()?);
-        let mut size = (TOTAL_BYTES / cpus.len().max(1).next_power_of_two()).max(MIN_BYTES_PER_CPU);
+        let mut size = budget.buffer_size(cpus.len()).ok_or(Errno::PERM)?;
         let mut flags = match scope {
             Scope::OwnProcess => INHERIT_THREAD,
             Scope::Children => DISABLED | ENABLE_ON_EXEC,

@@ -13,12 +13,6 @@ use rustix::io::{Errno, Result};
 
 use crate::Scope;
 
-pub fn has_seccomp_filter() -> bool {
-    // SAFETY: no pointers.
-    let mode = unsafe { syscall(libc::SYS_prctl, [libc::PR_GET_SECCOMP as usize]) };
-    mode.is_ok_and(|mode| mode != 0)
-}
-
 /// `attributes` is a `perf_event_attr`. With an `output`, the records go to that event's buffer.
 pub fn perf_event_open(
     attributes: &mut [u8],

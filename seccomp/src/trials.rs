@@ -124,6 +124,7 @@ pub const TRIALS: &[Trial] = &[
     trial(SYS_getdents64, &[NONE]),
     trial(SYS_readlinkat, &[NONE]),
     trial(SYS_mkdirat, &[NONE]),
+    trial(SYS_linkat, &[NONE]),
     trial(SYS_unlink, &[]),
     trial(SYS_unlinkat, &[NONE]),
     trial(SYS_rename, &[]),

@@ -5,7 +5,7 @@ use core::ffi::CStr;
 
 use funtrace_arch::PAGE_SIZE;
 use rustix::fd::AsFd;
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags};
 use rustix::io::{Errno, Result};
 
 use super::syscalls::{SignalsBlocked, discard_pending};
@@ -23,6 +23,13 @@ pub fn read_file(path: &CStr) -> Result<Vec<u8>> {
             return Ok(text);
         }
     }
+}
+
+/// The seconds and nanoseconds at which a file was made, if its file system keeps them.
+pub fn birth_time(file: impl AsFd) -> Option<(i64, u32)> {
+    let status = rustix::fs::statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::BTIME).ok()?;
+    let is_known = status.stx_mask & StatxFlags::BTIME.bits() != 0;
+    is_known.then_some((status.stx_btime.tv_sec, status.stx_btime.tv_nsec))
 }
 
 /// Writes without letting a closed pipe or a file size limit kill the program.

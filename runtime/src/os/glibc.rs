@@ -1,39 +1,28 @@
 //! The few functions of glibc that the runtime calls.
 
 use alloc::vec::Vec;
-use core::ffi::{CStr, c_char, c_int, c_void};
-use core::ptr::null_mut;
+use core::ffi::{CStr, c_char, c_void};
+use core::time::Duration;
 
 use funtrace_format::buffer::Append;
 
-/// A copy of an environment variable that is set and not empty. A setuid program has none.
-pub fn variable(name: &CStr) -> Option<Vec<u8>> {
+use crate::arch;
+
+/// Shows an environment variable, which is empty if it is not set. A setuid program has none.
+pub fn with_variable<T>(name: &CStr, read: impl FnOnce(&[u8]) -> T) -> T {
     unsafe extern "C" {
         fn secure_getenv(name: *const c_char) -> *const c_char;
     }
-    // SAFETY: the result is null or a string, and it is copied before the program can change it.
-    let value = unsafe { CStr::from_ptr(secure_getenv(name.as_ptr()).as_ref()?) };
-    let mut copy = Vec::new();
-    copy.put(value.to_bytes()).ok()?;
-    (!copy.is_empty()).then_some(copy)
+    // SAFETY: the result is null or a string, and it is read before the program can change it.
+    let value = unsafe { secure_getenv(name.as_ptr()).as_ref().map(|start| CStr::from_ptr(start)) };
+    read(value.unwrap_or_default().to_bytes())
 }
 
-pub type SignalHandler = extern "C" fn(c_int, Option<&libc::siginfo_t>, *mut c_void);
-
-/// Installs a handler that runs with all signals blocked, unless the program already handles or
-/// ignores the signal.
-pub fn handle_if_default(signal: c_int, handler: SignalHandler) {
-    // SAFETY: all zeros is a valid `sigaction`, and the handler has the type that SA_SIGINFO needs.
-    unsafe {
-        let mut action: libc::sigaction = core::mem::zeroed();
-        libc::sigaction(signal, null_mut(), &raw mut action);
-        if action.sa_sigaction == libc::SIG_DFL {
-            action.sa_sigaction = handler as usize;
-            action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK;
-            libc::sigfillset(&raw mut action.sa_mask);
-            libc::sigaction(signal, &raw const action, null_mut());
-        }
-    }
+/// A copy of an environment variable that is set and not empty.
+pub fn variable(name: &CStr) -> Option<Vec<u8>> {
+    let mut copy = Vec::new();
+    with_variable(name, |value| copy.put(value)).ok()?;
+    (!copy.is_empty()).then_some(copy)
 }
 
 /// A pthread key whose destructor sees a thread end, however the thread was made.
@@ -66,6 +55,21 @@ pub unsafe fn tid_of(thread: libc::pthread_t) -> Option<u64> {
     // SAFETY: as the caller promises.
     let is_found = unsafe { libc::pthread_getcpuclockid(thread, &raw mut clock) } == 0;
     is_found.then_some(!(clock >> 3) as u64)
+}
+
+/// Makes no system call. `None` on a thread of the runtime's own.
+pub fn own_tid() -> Option<u64> {
+    let thread = Some(arch::own_pthread()).filter(|&thread| thread != 0)?;
+    // SAFETY: the thread is running.
+    unsafe { tid_of(thread) }
+}
+
+/// As a rule this makes no system call. It needs no thread-local storage unless it fails.
+pub fn time(clock: libc::clockid_t) -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: it writes one timespec.
+    unsafe { libc::clock_gettime(clock, &raw mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 #[cfg(panic = "abort")]

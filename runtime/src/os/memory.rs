@@ -10,6 +10,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU64};
 
 use funtrace_arch::PAGE_SIZE;
 use funtrace_format::registry::Place;
+use funtrace_seccomp::FORBIDDEN;
 use rustix::fd::OwnedFd;
 use rustix::fs::MemfdFlags;
 use rustix::io::{Errno, Result};
@@ -261,7 +262,18 @@ unsafe impl GlobalAlloc for PageAllocator {
             return start;
         }
         // SAFETY: `alloc` mapped it, and the caller gives up the old address.
-        unsafe { mm::mremap(start.cast(), layout.size(), size, MremapFlags::MAYMOVE) }
-            .map_or(null_mut(), <*mut _>::cast)
+        unsafe {
+            match mm::mremap(start.cast(), layout.size(), size, MremapFlags::MAYMOVE) {
+                Err(FORBIDDEN) => {
+                    let new = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));
+                    if !new.is_null() {
+                        new.copy_from_nonoverlapping(start, size.min(layout.size()));
+                        self.dealloc(start, layout);
+                    }
+                    new
+                }
+                moved => moved.map_or(null_mut(), <*mut _>::cast),
+            }
+        }
     }
 }

@@ -4,12 +4,15 @@ use alloc::vec::Vec;
 use core::ffi::c_void;
 use core::time::Duration;
 
-use funtrace_arch::syscall;
+use funtrace_arch::{PAGE_SIZE, syscall};
 use funtrace_format::chunk::ThreadName;
+use funtrace_seccomp::FORBIDDEN;
 use rustix::fd::BorrowedFd;
+use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::thread::Timespec;
 
+use super::filters::{self, ThreadFilters};
 use super::memory::Region;
 use crate::arch;
 
@@ -66,7 +69,18 @@ pub fn read_own_memory(address: u64, into: &mut [u8]) -> Option<()> {
     let arguments = [tid() as usize, &raw const local as usize, 1, &raw const remote as usize, 1];
     // SAFETY: the two arrays are iovecs, and the kernel writes only to `into`.
     let copied = unsafe { syscall(libc::SYS_process_vm_readv, arguments) };
+    let copied = match copied {
+        // Sandboxes take that call for a debugger's.
+        Err(FORBIDDEN | Errno::PERM | Errno::NOSYS) => read_through_proc(address, into),
+        copied => copied,
+    };
     (copied == Ok(into.len())).then_some(())
+}
+
+fn read_through_proc(address: u64, into: &mut [u8]) -> Result<usize> {
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+    let memory = rustix::fs::open(c"/proc/thread-self/mem", flags, Mode::empty())?;
+    rustix::io::pread(memory, into, address)
 }
 
 pub fn stderr() -> BorrowedFd<'static> {
@@ -79,6 +93,14 @@ pub fn exit_process(code: i32) -> ! {
         // SAFETY: no pointers.
         let _ = unsafe { syscall(libc::SYS_exit_group, [code as usize]) };
     }
+}
+
+/// Ends the process as a signal that is not handled does.
+pub fn kill_process(signal: i32) -> ! {
+    restore_default_action(signal);
+    set_signal_mask(libc::SIG_UNBLOCK, signal_set(signal));
+    let _ = signal_thread(tid(), signal);
+    exit_process(128 + signal)
 }
 
 const SIGNAL_SET_BYTES: usize = size_of::<u64>();
@@ -103,9 +125,14 @@ pub fn restore_default_action(signal: i32) {
     let _ = unsafe { syscall(libc::SYS_rt_sigaction, arguments) };
 }
 
+pub fn is_blocked(signal: i32) -> bool {
+    set_signal_mask(libc::SIG_BLOCK, 0).is_some_and(|mask| mask & signal_set(signal) != 0)
+}
+
 /// While this lives, no signal handler or cancellation can re-enter the runtime on this thread.
 pub struct SignalsBlocked {
-    old_mask: u64,
+    /// `None` if a seccomp filter has kept the mask as it was.
+    old_mask: Option<u64>,
 }
 
 impl SignalsBlocked {
@@ -122,16 +149,18 @@ impl SignalsBlocked {
 
 impl Drop for SignalsBlocked {
     fn drop(&mut self) {
-        set_signal_mask(libc::SIG_SETMASK, self.old_mask);
+        if let Some(old_mask) = self.old_mask {
+            set_signal_mask(libc::SIG_SETMASK, old_mask);
+        }
     }
 }
 
-fn set_signal_mask(how: i32, mask: u64) -> u64 {
+/// Returns the old mask.
+fn set_signal_mask(how: i32, mask: u64) -> Option<u64> {
     let mut old = 0u64;
     let arguments = [how as _, &raw const mask as usize, &raw mut old as usize, SIGNAL_SET_BYTES];
     // SAFETY: both pointers are to signal sets of the size given.
-    let _ = unsafe { syscall(libc::SYS_rt_sigprocmask, arguments) };
-    old
+    unsafe { syscall(libc::SYS_rt_sigprocmask, arguments) }.ok().map(|_| old)
 }
 
 /// Work for a thread of the runtime's own. Such a thread has no thread-local storage, so it must
@@ -149,11 +178,21 @@ pub fn spawn<J: Job>(job: &'static J) -> Result<()> {
         // SAFETY: `spawn` passes a `&'static J`.
         unsafe { &*job.cast::<J>() }.run();
     }
-    let stack = Region::private(STACK_SIZE)?;
-    let _blocked = SignalsBlocked::only(u64::MAX);
+    // From its start, the memory has the thread's filters, a control block of zeros, and the stack.
+    let depth = arch::thread_filters_depth();
+    let size = (depth + PAGE_SIZE + STACK_SIZE).next_multiple_of(PAGE_SIZE);
+    let mut stack = Region::private(size)?;
+    *stack.as_mut() = ThreadFilters::own().0;
+    let thread_pointer = stack.start() as usize + depth;
+    let blocked = SignalsBlocked::only(u64::MAX);
+    // The thread must run none of the program's handlers, and be able to end.
+    if blocked.old_mask.is_none() || !filters::allows(libc::SYS_exit, &[]) {
+        return Err(FORBIDDEN);
+    }
     let job = core::ptr::from_ref(job).cast();
     // SAFETY: the stack is unused, and it is left to the thread if there is one.
-    let result = unsafe { arch::funtrace_spawn(stack.start(), STACK_SIZE, run::<J>, job) };
+    let result =
+        unsafe { arch::funtrace_spawn(stack.start(), size, run::<J>, job, thread_pointer) };
     if result < 0 {
         return Err(Errno::from_raw_os_error(-result as i32));
     }
@@ -167,55 +206,4 @@ pub fn unshare_descriptors(first: i32) -> Result<()> {
     let arguments = [first as usize, u32::MAX as usize, libc::CLOSE_RANGE_UNSHARE as usize];
     // SAFETY: only this thread's copies are closed.
     unsafe { syscall(libc::SYS_close_range, arguments) }.map(drop)
-}
-
-/// A thread's user and groups. The kernel keeps them for each thread, and glibc changes them only
-/// on the threads that it knows of.
-#[derive(PartialEq, Eq)]
-pub struct Credentials {
-    /// The real, effective and saved ids.
-    users: [u32; 3],
-    groups: [u32; 3],
-    supplementary_groups: [u32; Credentials::MAX_GROUPS],
-    /// Above the maximum if they did not fit.
-    supplementary_count: usize,
-}
-
-impl Credentials {
-    /// Credentials with more groups cannot be adopted.
-    const MAX_GROUPS: usize = 256;
-
-    pub const NONE: Credentials = Credentials {
-        users: [0; 3],
-        groups: [0; 3],
-        supplementary_groups: [0; Credentials::MAX_GROUPS],
-        supplementary_count: 0,
-    };
-
-    pub fn read_own(&mut self) {
-        *self = Credentials::NONE;
-        let pointers = |ids: &mut [u32; 3]| ids.each_mut().map(|id| &raw mut *id as usize);
-        let list = [Credentials::MAX_GROUPS, self.supplementary_groups.as_mut_ptr() as usize];
-        // SAFETY: the kernel writes three ids each time, and no more groups than there is room for.
-        unsafe {
-            let _ = syscall(libc::SYS_getresuid, pointers(&mut self.users));
-            let _ = syscall(libc::SYS_getresgid, pointers(&mut self.groups));
-            self.supplementary_count = syscall(libc::SYS_getgroups, list).unwrap_or(usize::MAX);
-        }
-    }
-
-    /// Makes them this thread's. Returns whether that worked.
-    pub fn adopt(&self) -> bool {
-        let count = self.supplementary_count.min(Credentials::MAX_GROUPS);
-        let list = [count, self.supplementary_groups.as_ptr() as usize];
-        // SAFETY: the kernel only reads the groups. The user comes last, as it ends our privilege.
-        unsafe {
-            let _ = syscall(libc::SYS_setgroups, list);
-            let _ = syscall(libc::SYS_setresgid, self.groups.map(|id| id as usize));
-            let _ = syscall(libc::SYS_setresuid, self.users.map(|id| id as usize));
-        }
-        let mut own = Credentials::NONE;
-        own.read_own();
-        own == *self
-    }
 }

@@ -1,6 +1,5 @@
 //! The calls that the runtime observes, and the saved registers that they are given.
 
-use core::arch::asm;
 use core::ffi::c_int;
 use core::mem::transmute;
 use core::sync::atomic::AtomicU64;
@@ -9,7 +8,6 @@ use core::sync::atomic::Ordering::Relaxed;
 use crate::arch::Landing;
 
 unsafe extern "C" {
-    fn funtrace_cleanup_landing();
     fn funtrace_fiber_end();
 }
 
@@ -61,9 +59,25 @@ impl Call<'_> {
     }
 
     /// Makes the call now, for an observer that needs its result. Nothing may unwind through it.
-    pub fn make(self) -> c_int {
+    pub fn make(mut self) -> c_int {
+        self.call_real() as c_int
+    }
+
+    /// Makes the call, but gives the program another result.
+    pub fn make_and_answer(mut self, result: usize) {
+        self.call_real();
+        self.answer(result);
+    }
+
+    /// Gives the program a result without making the call.
+    pub fn answer(self, result: usize) {
+        self.0.real = 0;
+        self.0.result = result;
+    }
+
+    fn call_real(&mut self) -> usize {
         type Real = extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
-        // SAFETY: the address is set, since this consumes the call. The observed functions take
+        // SAFETY: the address is set, since the callers consume the call. The observed functions take
         // integers, and ignore any beyond their own.
         let real: Real = unsafe { transmute(core::mem::take(&mut self.0.real)) };
         let arguments = self.0.arguments;
@@ -75,7 +89,7 @@ impl Call<'_> {
             arguments[4],
             arguments[5],
         );
-        self.0.result as c_int
+        self.0.result
     }
 
     /// Makes the call, and returns the stack pointer of the frame that the unwinder is about to
@@ -89,74 +103,6 @@ impl Call<'_> {
         // SAFETY: the assembly has put that function there, or 0.
         let get_cfa: Option<extern "C" fn(usize) -> u64> = unsafe { transmute(self.0.get_cfa) };
         if self.make() == URC_INSTALL_CONTEXT { Some(get_cfa?(context)) } else { None }
-    }
-}
-
-/// The start of glibc's `jmp_buf`.
-#[repr(C)]
-struct JumpBuffer {
-    rbx: u64,
-    _other_registers: [u64; 5],
-    stack: Mangled,
-    address: Mangled,
-}
-
-/// A pointer that glibc has mixed with its secret pointer guard.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-struct Mangled(u64);
-
-impl Mangled {
-    const ROTATION: u32 = 17;
-
-    fn guard() -> u64 {
-        let guard;
-        // SAFETY: the thread's control block has the guard there.
-        unsafe { asm!("mov {}, qword ptr fs:[0x30]", out(reg) guard, options(nostack, readonly)) };
-        guard
-    }
-
-    fn new(pointer: u64) -> Mangled {
-        Mangled((pointer ^ Mangled::guard()).rotate_left(Mangled::ROTATION))
-    }
-
-    fn get(self) -> u64 {
-        self.0.rotate_right(Mangled::ROTATION) ^ Mangled::guard()
-    }
-}
-
-/// # Safety
-/// `buffer` must be the address of a `jmp_buf`.
-pub unsafe fn jump_landing(buffer: usize) -> Landing {
-    // SAFETY: as the caller promises.
-    let target = unsafe { &*(buffer as *const JumpBuffer) };
-    Landing { address: target.address.get(), stack: target.stack.get() }
-}
-
-/// glibc's `__pthread_unwind_buf_t`.
-#[repr(C)]
-struct CleanupBuffer {
-    target: JumpBuffer,
-    _links: [u64; 3],
-    /// Unused without a shadow stack, which no process that has our hooks gets.
-    spare: [u64; 2],
-}
-
-/// In C, glibc reaches a `pthread_cleanup_push` handler with a `longjmp` of its own, which we
-/// cannot observe. This sends that jump through `landings.s`.
-///
-/// # Safety
-/// The call must be to `__pthread_register_cancel`.
-pub unsafe fn detour_cleanup_handler(call: &Call) {
-    // SAFETY: the argument is such a buffer, and glibc does not know of it yet.
-    let CleanupBuffer { target, spare, .. } = unsafe { &mut *(call.argument(0) as *mut _) };
-    let address = target.address.get();
-    let detour = funtrace_cleanup_landing as *const () as u64;
-    // The stack pointer shows that the buffer is laid out as we think.
-    if target.stack.get() == call.caller_stack() && address != detour {
-        *spare = [address, target.rbx];
-        target.address = Mangled::new(detour);
-        target.rbx = spare.as_ptr() as u64;
     }
 }
 

@@ -1,6 +1,7 @@
 //! The assembly of `asm/x86_64`, and the functions of it that Rust calls.
 
 mod calls;
+mod jump_buffer;
 
 use core::arch::{asm, global_asm};
 use core::ffi::c_void;
@@ -11,9 +12,8 @@ use funtrace_format::ring::{RingHeader, SLOTS_OFFSET};
 use funtrace_format::{link, slot};
 
 use crate::hook_state;
-pub use calls::{
-    Call, context_landing, detour_cleanup_handler, detour_fiber_end, jump_landing, real_fiber_end,
-};
+pub use calls::{Call, context_landing, detour_fiber_end, real_fiber_end};
+pub use jump_buffer::{detour_cleanup_handler, jump_landing};
 
 unsafe extern "C" {
     fn funtrace_record(address: u64, stack: u64, shifted_kind: u64);
@@ -25,6 +25,7 @@ unsafe extern "C" {
         stack_size: usize,
         work: unsafe extern "C" fn(*const c_void),
         argument: *const c_void,
+        thread_pointer: usize,
     ) -> isize;
 
     /// The start routine that the program's threads get in place of their own.
@@ -51,22 +52,62 @@ pub fn thread_block() -> *const c_void {
     block
 }
 
-/// A thread that shares all that `pthread_create` shares, but has no thread-local storage.
+/// How far below the thread pointer the word of [`thread_filters`] lies.
+pub fn thread_filters_depth() -> usize {
+    let offset: usize;
+    // SAFETY: this reads the offset of a variable that `gate.s` defines.
+    unsafe {
+        asm!(
+            "mov {}, qword ptr [rip + funtrace_thread_filters@gottpoff]",
+            out(reg) offset, options(nostack, nomem, pure),
+        );
+    }
+    offset.wrapping_neg()
+}
+
+/// A thread-local word that starts as 0. It is the only one that the runtime's own threads have.
+pub fn thread_filters() -> u64 {
+    let word;
+    let offset = thread_filters_depth().wrapping_neg();
+    // SAFETY: every thread has the word.
+    unsafe { asm!("mov {}, fs:[{}]", out(reg) word, in(reg) offset, options(nostack, readonly)) };
+    word
+}
+
+pub fn set_thread_filters(word: u64) {
+    let offset = thread_filters_depth().wrapping_neg();
+    // SAFETY: every thread has the word, and nothing refers to it.
+    unsafe { asm!("mov fs:[{}], {}", in(reg) offset, in(reg) word, options(nostack)) };
+}
+
+/// The calling thread's `pthread_t`, or 0 on a thread of the runtime's own.
+pub fn own_pthread() -> libc::pthread_t {
+    let thread;
+    // SAFETY: the thread pointer of every thread leads to a word that can be read.
+    unsafe { asm!("mov {}, qword ptr fs:[0]", out(reg) thread, options(nostack, readonly)) };
+    thread
+}
+
+/// A thread that shares all that `pthread_create` shares.
 const CLONE_FLAGS: i32 = libc::CLONE_VM
     | libc::CLONE_FS
     | libc::CLONE_FILES
     | libc::CLONE_SIGHAND
     | libc::CLONE_THREAD
-    | libc::CLONE_SYSVSEM;
+    | libc::CLONE_SYSVSEM
+    | libc::CLONE_SETTLS;
 
 global_asm!(
     include_str!("../../../../asm/x86_64/entries.s"),
+    include_str!("../../../../asm/x86_64/gate.s"),
     include_str!("../../../../asm/x86_64/hooks.s"),
     include_str!("../../../../asm/x86_64/sleds.s"),
     include_str!("../../../../asm/x86_64/runtime.s"),
     include_str!("../../../../asm/x86_64/threads.s"),
     include_str!("../../../../asm/x86_64/landings.s"),
     include_str!("../../../../asm/x86_64/strings.s"),
+    // gate.s
+    is_filtered = sym hook_state::IS_FILTERED,
     // hooks.s
     recording = sym hook_state::MODE,
     window_numbers = sym hook_state::WIPED_BY_FORK,
