@@ -136,6 +136,7 @@ pub const TRIALS: &[Trial] = &[
     trial(SYS_sendto, &[NONE]),
     trial(SYS_recvfrom, &[NONE]),
     trial(SYS_setsockopt, &[NONE, SOL_SOCKET as usize]),
+    trial(SYS_getsockopt, &[NONE, SOL_SOCKET as usize]),
     trial(SYS_ppoll, &[0, NONE]),
     // This ends the child, so it comes last.
     trial(SYS_exit, &[]),

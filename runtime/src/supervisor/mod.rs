@@ -14,6 +14,7 @@ use funtrace_format::buffer::Append;
 use funtrace_format::registry::RegistryHeader;
 use funtrace_format::ring::RingHeader;
 use funtrace_format::supervisor::{self as protocol, Greeting, Secret};
+use funtrace_seccomp::FORBIDDEN;
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::io::{Errno, Result};
 use rustix::net::SocketAddrUnix;
@@ -21,6 +22,7 @@ use rustix::thread::futex;
 
 use crate::os::glibc::variable;
 use crate::os::memory::{Region, Store};
+use crate::warn::{Cause, warn};
 use connection::{Connection, Wait};
 
 const DRAIN_WAIT: Wait = Wait::AtMost(Duration::from_millis(200));
@@ -77,7 +79,11 @@ impl Supervisor {
 
     /// A store that the supervisor can read, and room in it for a registry. `None` if it has gone.
     pub fn share(&self, registry_size: usize) -> Option<(Store, Region, Registration<'_>)> {
-        let connection = self.connect(self.usual_wait()).ok()?;
+        let connection = self.connect(self.usual_wait());
+        if let Err(error @ FORBIDDEN) = connection {
+            warn(format_args!("cannot share the rings with `funtrace run`: {}", Cause(error)));
+        }
+        let connection = connection.ok()?;
         let shared = Store::shared().and_then(|(mut store, memfd)| {
             let registry = store.allocate_registry(registry_size)?;
             Ok((store, registry, memfd))
