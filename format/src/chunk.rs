@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 
 use crate::buffer::{Append, OutOfMemory, padded};
 use crate::clock::Ticks;
@@ -27,6 +27,7 @@ pub const SEGMENTS: Tag = *b"SEGMENTS";
 pub const CULLINGS: Tag = *b"CULLINGS";
 pub const COUNTERS: Tag = *b"COUNTERS";
 pub const FOCUSING: Tag = *b"FOCUSING";
+pub const INCIDENT: Tag = *b"INCIDENT";
 pub const SCHEDWIN: Tag = *b"SCHEDWIN";
 pub const SCHEDPRE: Tag = *b"SCHEDPRE";
 pub const WARNINGS: Tag = *b"WARNINGS";
@@ -116,6 +117,42 @@ pub struct Focus {
     /// How many calls to the function were seen, and their median in ticks.
     pub calls: u64,
     pub median: u64,
+}
+
+/// The payload of `INCIDENT`: why `funtrace watch` saved a snapshot.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct IncidentInfo {
+    /// The number of a [`Trigger`].
+    pub trigger: u64,
+    /// The thread that was slow, or 0.
+    pub tid: u64,
+    /// Any event before this is there only to show what a thread was in.
+    pub shown_from: Ticks,
+    pub start: Ticks,
+    /// [`Ticks::NEVER`] if the call or the stall was not over.
+    pub end: Ticks,
+    /// The signal that killed the process, or 0.
+    pub signal: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
+#[repr(u64)]
+pub enum Trigger {
+    /// A call of the function in `FOCUSING` took too long.
+    Call = 1,
+    /// A thread stayed away too long from its wait for events, which is the function in `FOCUSING`.
+    Stall = 2,
+    Crash = 3,
+    /// The process crashed some time after the snapshot, and took its last events with it.
+    UnseenCrash = 4,
+}
+
+impl IncidentInfo {
+    /// `None` for one of a later release.
+    pub fn trigger(&self) -> Option<Trigger> {
+        Trigger::try_read_from_bytes(self.trigger.as_bytes()).ok()
+    }
 }
 
 /// Appends a chunk whose payload `fill` appends.
