@@ -14,6 +14,10 @@ use tempfile::TempPath;
 const NEW_FILE_MODE: u32 = 0o666;
 /// The kernel follows this many symbolic links in a path.
 const MAX_LINKS: usize = 40;
+/// A temporary name is this prefix, this many random characters, and this suffix.
+const NAME_PREFIX: &str = "funtrace-";
+const RANDOM_CHARACTERS: usize = 6;
+const NAME_SUFFIX: &str = ".partial";
 
 /// A file that takes the place of its target when it is published, and vanishes if it is dropped.
 ///
@@ -59,7 +63,10 @@ impl Draft {
         if let Some(old) = old {
             // This restores what the umask took. Some file systems have no permissions to set.
             let _ = draft.file.set_permissions(Permissions::from_mode(mode));
-            let _ = fchown(&draft.file, Some(old.uid()), Some(old.gid()));
+            // A service's seccomp filter may forbid this call, so it is made only when needed.
+            if draft.file.metadata()?.uid() != old.uid() {
+                let _ = fchown(&draft.file, Some(old.uid()), Some(old.gid()));
+            }
         }
         Ok(draft)
     }
@@ -101,6 +108,20 @@ pub fn replace(path: &Path, contents: &[u8], permissions: Permissions) -> anyhow
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// Removes the drafts that a killed process has left in a folder that no other is writing to.
+pub fn remove_drafts(folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let name = entry?.file_name();
+        let random = name
+            .to_str()
+            .and_then(|name| name.strip_prefix(NAME_PREFIX)?.strip_suffix(NAME_SUFFIX));
+        if random.is_some_and(|random| random.len() == RANDOM_CHARACTERS) {
+            fs::remove_file(folder.join(name))?;
+        }
+    }
+    Ok(())
+}
+
 /// The absolute path of the file that writing to `path` would reach, which need not exist.
 pub fn follow_links(path: &Path) -> io::Result<PathBuf> {
     let mut path = path::absolute(path)?;
@@ -132,7 +153,7 @@ fn open_nameless(folder: &Path, mode: u32) -> Option<File> {
 
 fn temporary_names() -> tempfile::Builder<'static, 'static> {
     let mut builder = tempfile::Builder::new();
-    builder.prefix("funtrace-").suffix(".partial");
+    builder.prefix(NAME_PREFIX).rand_bytes(RANDOM_CHARACTERS).suffix(NAME_SUFFIX);
     builder
 }
 

@@ -3,4 +3,4 @@
 mod draft;
 pub mod text;
 
-pub use draft::{Draft, follow_links, is_replaceable, replace};
+pub use draft::{Draft, follow_links, is_replaceable, remove_drafts, replace};

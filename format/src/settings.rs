@@ -113,7 +113,8 @@ pub fn parse_signal(text: &[u8]) -> Option<Option<i32>> {
 }
 
 /// Appends the output path of process `pid`: `pattern` with `%p` filled in. Without a `%p`, a
-/// descendant of a traced process puts its pid before the extension.
+/// descendant of a traced process puts its pid before the extension. It has no file beside a device
+/// such as `/dev/stdout`, so it then takes the default name.
 pub fn write_output_path(
     path: &mut Vec<u8>,
     pattern: &[u8],
@@ -123,6 +124,8 @@ pub fn write_output_path(
     let placeholder = |text: &[u8]| text.windows(2).position(|pair| pair == b"%p");
     let mut rest = pattern;
     if is_descendant && placeholder(pattern).is_none() && !pattern.starts_with(b"/dev/null") {
+        let is_device = pattern.starts_with(b"/dev/") && !pattern.starts_with(b"/dev/shm/");
+        let pattern = if is_device { DEFAULT_OUTPUT.as_bytes() } else { pattern };
         let name = pattern.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
         let dot = pattern.iter().rposition(|&byte| byte == b'.').filter(|&dot| dot > name);
         let stem;
@@ -160,6 +163,9 @@ mod tests {
             ("funtrace.raw", true, "funtrace.7.raw"),
             ("a.b/trace", true, "a.b/trace.7"),
             ("a/.hidden", true, "a/.hidden.7"),
+            ("/dev/null", true, "/dev/null"),
+            ("/dev/stdout", true, "funtrace.7.raw"),
+            ("/dev/shm/t", true, "/dev/shm/t.7"),
             ("%p/t-%p.raw", true, "7/t-7.raw"),
         ] {
             let mut path = Vec::new();

@@ -39,6 +39,10 @@ pub fn write_snapshots(contents: &Contents, out: &mut impl Write) -> io::Result<
         }
         write_chunk(out, chunk::ENDTRACE, &[])?;
     }
+    // The copy lacks whatever the original does.
+    for warning in &contents.warnings {
+        write_chunk(out, chunk::WARNINGS, warning.as_bytes())?;
+    }
     Ok(())
 }
 

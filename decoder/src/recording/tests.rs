@@ -232,6 +232,40 @@ fn a_cut_file_gives_the_whole_snapshots_before_the_cut() {
 }
 
 #[test]
+fn a_snapshot_that_is_cut_anywhere_hides_no_later_one() {
+    let (first, torn, last) = (ours(0..3), ours(0..9), ours(2..10));
+    let whole = lines(&[first.clone(), last.clone()]);
+    for length in 1..torn.len() {
+        let torn = torn[..length].to_vec();
+        let lines = lines(&[first.clone(), torn.clone(), last.clone(), torn, last.clone()]);
+        let (warning, calls) = lines.split_last().unwrap();
+        assert!(warning.starts_with("app.raw: 2 snapshot(s) were not"), "{length}: {warning}");
+        assert_eq!(calls, whole, "{length}");
+    }
+}
+
+#[test]
+fn a_large_file_is_read_past_a_cut_too() {
+    let large = snapshot(&[thread_id(), chunk(chunk::TRACEBUF, &vec![0; 12 << 20])]);
+    let whole = lines(&[ours(0..10)]);
+    for missing in [24, 6 << 20] {
+        let lines = lines(&[large[..large.len() - missing].to_vec(), ours(0..10)]);
+        assert_eq!(lines[..lines.len() - 1], whole, "{missing}");
+    }
+}
+
+#[test]
+fn a_warning_about_the_whole_file_is_shown_and_copied() {
+    let file = [ours(0..10), chunk(chunk::WARNINGS, b"some is missing"), names()].concat();
+    let recording = Recording::from_bytes("old.raw", file).unwrap();
+    assert_eq!(recording.warnings(), ["old.raw: some is missing"]);
+    let mut copy = Vec::new();
+    let (selection, search) = (Selection::default(), Search::default());
+    recording.write_with_symbols(&selection, &search, &mut copy).unwrap();
+    assert_eq!(decode(copy).unwrap().warnings, ["app.raw: old.raw: some is missing"]);
+}
+
+#[test]
 fn what_is_no_trace_is_refused_with_its_cause() {
     let problem = |file: &[u8]| match decode(file.to_vec()) {
         Err(Error::Invalid { problem, .. }) => problem,

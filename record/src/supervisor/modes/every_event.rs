@@ -9,11 +9,11 @@ use funtrace_decoder::{Recording, Selection};
 use funtrace_format::chunk::{self, Counter};
 use funtrace_format::clock::Ticks;
 use funtrace_format::modules::segments;
-use funtrace_format::ring::RingExcerpt;
+use funtrace_format::ring::{RingExcerpt, RingHeader};
 use funtrace_format::schedule::{SchedExcerpt, TimeWindow};
 use funtrace_format::slot::WINDOWS;
 use funtrace_format::snapshot::Snapshot;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Mode;
 use crate::process::{self, ProcessId, Shared};
@@ -60,6 +60,8 @@ struct ProcessState {
     counters: FxHashMap<(u64, usize), Counter>,
     /// The index that each thread's next excerpt should begin at.
     next_index: FxHashMap<u64, u64>,
+    /// How many there were when `next_index` was last pruned.
+    threads_with_rings: usize,
     /// The time up to which the file has the scheduler events.
     sched_events_until: Ticks,
 }
@@ -74,6 +76,20 @@ impl ProcessState {
             }
         }
         lost
+    }
+
+    /// Keeps `next_index` in proportion to the threads that still have rings.
+    fn forget_ended_threads(&mut self, process: &Shared) -> anyhow::Result<()> {
+        if self.next_index.len() > 2 * self.threads_with_rings
+            && let Some(header) = process.current_header()
+        {
+            let places = header.read_rings(process)?;
+            let rings = places.into_iter().filter_map(|place| RingHeader::read(process, place));
+            let serials: FxHashSet<u64> = rings.map(|ring| ring.serial).collect();
+            self.next_index.retain(|serial, _| serials.contains(serial));
+            self.threads_with_rings = serials.len();
+        }
+        Ok(())
     }
 
     fn count_calls(&mut self, snapshot: &Snapshot) {
@@ -155,6 +171,7 @@ impl EveryEvent {
             return Ok(false);
         }
         self.lost_events += state.count_lost_events(&excerpts);
+        state.forget_ended_threads(process)?;
         let Some(mut snapshot) = process.snapshot_of(excerpts)? else { return Ok(false) };
         state.count_calls(&snapshot);
         if self.keep == Keep::Events && !state.counters.is_empty() {

@@ -1,5 +1,9 @@
 //! From bytes to snapshots, which borrow those bytes.
 
+mod pieces;
+
+use std::ops::Range;
+
 use funtrace_format::chunk::{self, ChunkHeader, SnapshotInfo, Tag, ThreadId};
 use funtrace_format::clock::Ticks;
 use funtrace_format::modules::{self, Segment};
@@ -139,44 +143,38 @@ pub fn parse(bytes: &[u8]) -> Result<Contents<'_>, Problem> {
         return Err(if bytes.is_empty() { Problem::Empty } else { Problem::Foreign });
     }
     let mut parser = Parser::default();
-    let mut at = 0;
-    let mut whole_until = 0;
-    while let Ok((ChunkHeader { tag, length }, rest)) = ChunkHeader::read_from_prefix(&bytes[at..])
-    {
-        let has_snapshots = !parser.contents.snapshots.is_empty();
-        let damage = |problem| {
-            if has_snapshots {
-                Problem::DamagedAfter { whole: whole_until, problem: Box::new(problem) }
-            } else {
-                problem
-            }
-        };
-        let Some(payload) = rest.get(..length as usize) else {
-            if !has_snapshots || length > MAX_CHUNK {
-                return Err(damage(Problem::TooLong { tag, at, length }));
-            }
-            break;
-        };
-        parser
-            .add_chunk(tag, payload)
-            .map_err(|flaw| damage(Problem::Malformed { tag, at, flaw }))?;
-        at += size_of::<ChunkHeader>() + payload.len();
-        if parser.open.is_none() && tag != chunk::PROCMAPS {
-            whole_until = at;
-        }
+    let mut cuts = Vec::new();
+    for piece in pieces::split(bytes) {
+        cuts.extend(parser.add_piece(&bytes[..piece.end], piece.start)?);
     }
     let mut contents = parser.contents;
     if contents.snapshots.is_empty() {
-        return Err(Problem::NoWholeSnapshot);
+        let problem = cuts.into_iter().next().and_then(|cut| cut.problem);
+        return Err(problem.unwrap_or(Problem::NoWholeSnapshot));
     }
-    if whole_until < bytes.len() {
-        let kept = contents.captures();
+    let at_end = cuts.pop_if(|cut| cut.left_out.end == bytes.len());
+    if let Some(first) = cuts.first() {
         contents.warnings.push(format!(
-            "the file is truncated after byte {whole_until}; the {kept} whole snapshot(s) before \
-             the cut are kept"
+            "{} snapshot(s) were not written to their end and are left out, the first at byte {}",
+            cuts.len(),
+            first.left_out.start
+        ));
+    }
+    if let Some(cut) = at_end {
+        contents.warnings.push(format!(
+            "the file is truncated after byte {}; the {} whole snapshot(s) before the cut are kept",
+            cut.left_out.start,
+            contents.captures()
         ));
     }
     Ok(contents)
+}
+
+/// The end of a piece of the file, where its writer was interrupted.
+struct Cut {
+    left_out: Range<usize>,
+    /// What to report if the file has nothing else.
+    problem: Option<Problem>,
 }
 
 #[derive(Default)]
@@ -193,6 +191,42 @@ fn record<T: FromBytes>(payload: &[u8]) -> Result<T, &'static str> {
 }
 
 impl<'a> Parser<'a> {
+    /// Adds the chunks from `at` to the end of `bytes`.
+    fn add_piece(&mut self, bytes: &'a [u8], mut at: usize) -> Result<Option<Cut>, Problem> {
+        let mut whole_until = at;
+        let mut problem = None;
+        while let Ok((ChunkHeader { tag, length }, rest)) =
+            ChunkHeader::read_from_prefix(&bytes[at..])
+        {
+            let Some(payload) = rest.get(..length as usize) else {
+                let too_long = Problem::TooLong { tag, at, length };
+                if length > MAX_CHUNK {
+                    return Err(self.damage(too_long, whole_until));
+                }
+                problem = Some(too_long);
+                break;
+            };
+            self.add_chunk(tag, payload)
+                .map_err(|flaw| self.damage(Problem::Malformed { tag, at, flaw }, whole_until))?;
+            at += size_of::<ChunkHeader>() + payload.len();
+            if self.open.is_none() && tag != chunk::PROCMAPS {
+                whole_until = at;
+            }
+        }
+        self.open = None;
+        self.thread = None;
+        let left_out = whole_until..bytes.len();
+        Ok((!left_out.is_empty()).then_some(Cut { left_out, problem }))
+    }
+
+    fn damage(&self, problem: Problem, whole: usize) -> Problem {
+        if self.contents.snapshots.is_empty() {
+            problem
+        } else {
+            Problem::DamagedAfter { whole, problem: Box::new(problem) }
+        }
+    }
+
     fn add_chunk(&mut self, tag: Tag, payload: &'a [u8]) -> Result<(), &'static str> {
         match (tag, &mut self.open) {
             (chunk::PROCMAPS, _) => self.maps = payload,

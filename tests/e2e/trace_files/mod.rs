@@ -1,5 +1,7 @@
 //! The files that we write: their form, and what they need of their binaries.
 
+mod losses;
+
 use std::collections::HashSet;
 
 use object::LittleEndian as LE;
@@ -145,10 +147,10 @@ fn a_file_of_version_1_decodes_as_it_always_has() {
 
 #[test]
 fn the_table_of_entry_points_only_grows() {
-    let table = include_str!("../../asm/x86_64/entries.s")
+    let table = include_str!("../../../asm/x86_64/entries.s")
         .lines()
         .filter_map(|line| line.trim().strip_prefix("\\each ")?.split(", ").nth(1));
-    let released: Vec<_> = include_str!("../released/entries.txt").lines().collect();
+    let released: Vec<_> = include_str!("../../released/entries.txt").lines().collect();
     assert_eq!(table.take(released.len()).collect::<Vec<_>>(), released);
 }
 
@@ -158,12 +160,14 @@ fn a_second_writer_leaves_the_file_of_a_run_alone() {
     let script = "./app; FUNTRACE_RUN= ./app; funtrace run -- ./app";
     let stderr = sandbox.shell(&format!("funtrace run -- sh -c '{script}'")).succeeds().stderr;
     assert!(stderr.contains("another funtrace is writing funtrace.raw"), "{stderr}");
-    assert!(stderr.contains("funtrace.raw: it is in use"), "{stderr}");
+    assert!(stderr.contains("funtrace.raw is in use, so the snapshot goes to"), "{stderr}");
     let captures = |file| funtrace_decoder::Recording::open(file).unwrap().captures();
     let files = std::fs::read_dir(sandbox.dir()).unwrap().map(|entry| entry.unwrap().path());
     let traces: Vec<_> =
         files.filter(|path| path.extension().is_some_and(|end| end == "raw")).collect();
-    assert_eq!(traces.iter().map(|path| captures(path)).collect::<Vec<_>>(), [3, 3]);
+    let mut counts: Vec<_> = traces.iter().map(|path| captures(path)).collect();
+    counts.sort();
+    assert_eq!(counts, [2, 3, 3]);
 }
 
 #[test]

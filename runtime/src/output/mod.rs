@@ -1,18 +1,19 @@
 //! Where snapshots go: the supervisor, the process's output file, or a file named by the caller.
 
+mod file;
+
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
 use funtrace_format::buffer::{Append, Lossy, OutOfMemory};
 use funtrace_format::settings::write_output_path;
-use rustix::fs::{FlockOperation, Mode, OFlags, flock};
-use rustix::io::{Errno, Result};
+use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::os::files::write_all;
 use crate::os::syscalls::pid;
 use crate::runtime::Runtime;
-use crate::warn::{Cause, warn};
+use crate::warn::{Cause, WarnOnce, warn};
+pub use file::WriteMode;
 
 /// Whether the process has a traced ancestor, and whether it has begun its file.
 ///
@@ -58,14 +59,14 @@ impl Output {
         }
         let Ok(path) = self.path(runtime) else { return warn("no memory to write a snapshot") };
         let Ok(path) = CStr::from_bytes_until_nul(&path) else { return };
-        if write(path, if self.is_begun { WriteMode::Append } else { WriteMode::Replace }, snapshot)
-        {
+        let mode = if self.is_begun { WriteMode::Append } else { WriteMode::Replace };
+        if write(path, mode, snapshot) {
             self.is_begun = true;
             self.leave_mark();
         }
     }
 
-    fn path(&self, runtime: &Runtime) -> core::result::Result<Vec<u8>, OutOfMemory> {
+    fn path(&self, runtime: &Runtime) -> Result<Vec<u8>, OutOfMemory> {
         let settings = &runtime.settings;
         let mut path = Vec::new();
         if let Some(directory) = &settings.start_directory
@@ -82,36 +83,26 @@ impl Output {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum WriteMode {
-    Append,
-    Replace,
-}
-
-/// Writes the whole snapshot or none of it, and says why not.
+/// Writes the whole snapshot or none of it, and says why not. If funtrace is writing that file, as
+/// `run` may be, the snapshot goes to one with our pid in its name.
 pub fn write(path: &CStr, mode: WriteMode, snapshot: &[u8]) -> bool {
-    let attempt = || -> Result<()> {
-        // Without NONBLOCK, a FIFO that nothing reads would hang the program.
-        let flags =
-            OFlags::WRONLY | OFlags::CREATE | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::APPEND;
-        let file = rustix::fs::open(path, flags | OFlags::NONBLOCK, Mode::from_raw_mode(0o666))?;
-        rustix::fs::fcntl_setfl(&file, flags)?;
-        // `funtrace run` locks the file that it is writing.
-        if flock(&file, FlockOperation::NonBlockingLockShared) == Err(Errno::WOULDBLOCK) {
-            return Err(Errno::BUSY);
-        }
-        let _ = flock(&file, FlockOperation::Unlock);
-        if mode == WriteMode::Replace {
-            let _ = rustix::fs::ftruncate(&file, 0);
-        }
-        let size = rustix::fs::fstat(&file)?.st_size as u64;
-        let written = write_all(&file, snapshot);
-        if written.is_err() {
-            let _ = rustix::fs::ftruncate(&file, size);
-        }
-        written
-    };
-    let outcome = attempt();
+    static IN_USE: WarnOnce = WarnOnce::new();
+    let mut substitute = Vec::new();
+    let mut path = path;
+    let mut outcome = file::write(path, mode, snapshot);
+    if outcome == Err(Errno::BUSY)
+        && write_output_path(&mut substitute, path.to_bytes(), pid(), true).is_ok()
+        && substitute.put("\0").is_ok()
+        && let Ok(substitute) = CStr::from_bytes_with_nul(&substitute)
+    {
+        IN_USE.warn(format_args!(
+            "{} is in use, so the snapshot goes to {}",
+            Lossy(path.to_bytes()),
+            Lossy(substitute.to_bytes())
+        ));
+        path = substitute;
+        outcome = file::write(path, mode, snapshot);
+    }
     if let Err(error) = outcome {
         warn(format_args!("cannot write {}: {}", Lossy(path.to_bytes()), Cause(error)));
     }
