@@ -41,6 +41,7 @@
     \each internal, on_syscall
     \each internal, on_sigaction
     \each internal, on_signal
+    \each internal, on_unload
 .endm
 
 .macro FUNCTION name, visibility=hidden
@@ -87,6 +88,29 @@ funtrace_entry.\name:
     FUNCTION \name, \visibility
     jmp qword ptr [rip + funtrace_entry.\name]
     END \name
+.endm
+
+# Goes right before a table, for `find_entry_table` in format/src/link.rs.
+.macro TABLE_MARK note_kind
+    .p2align 3
+    .ascii "funtrace table"
+    .short \note_kind
+.endm
+
+# A destructor that runs after the module's others. It clears the `on_unload` entry, which tells a
+# tool to leave the module's code alone from now on, and then calls what was there.
+.macro REPORT_UNLOADING
+    FUNCTION funtrace_report_unloading
+    lea rax, [rip + 2f]
+    xchg rax, qword ptr [rip + funtrace_entry.on_unload]
+    jmp rax
+2:  ret
+    END funtrace_report_unloading
+
+    .section .fini_array.00000, "aw", @fini_array
+    .p2align 3
+    .quad funtrace_report_unloading
+    .text
 .endm
 
 # The head of one of the notes of format/src/link.rs.

@@ -16,18 +16,21 @@
     .endif
 .endm
 
+.globl funtrace_entries, funtrace_entry_count
+.hidden funtrace_entries, funtrace_entry_count
+
 .data
-.p2align 3
+TABLE_MARK {NOTE_RUNTIME}
+funtrace_entries:
 .Lfuntrace_entries:
 FUNTRACE_ENTRIES OWN_ENTRY
 .Lfuntrace_entries_end:
+funtrace_entry_count:
+    .quad (.Lfuntrace_entries_end - .Lfuntrace_entries) / 8
 
 FUNTRACE_ENTRIES API_FORWARDER
 
 NOTE {NOTE_RUNTIME}, 16
-.globl funtrace_runtime_note
-.hidden funtrace_runtime_note
-funtrace_runtime_note:
     .quad .Lfuntrace_entries - .
     .quad (.Lfuntrace_entries_end - .Lfuntrace_entries) / 8
 
@@ -39,4 +42,5 @@ funtrace_runtime_note:
 .p2align 3
     .quad funtrace_own_destruct
 
+REPORT_UNLOADING
 PATCH_SLEDS_ON_LOAD funtrace_own___fentry__, funtrace_own___return__

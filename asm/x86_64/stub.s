@@ -19,7 +19,7 @@
 .endm
 
 .data
-.p2align 3
+TABLE_MARK NOTE_STUB
 .Lentries:
 FUNTRACE_ENTRIES INERT_ENTRY
 .Lentries_end:
@@ -102,5 +102,6 @@ END funtrace_stub
 .p2align 3
     .quad funtrace_stub
 
+REPORT_UNLOADING
 PATCH_SLEDS_ON_LOAD __fentry__, __return__
 .endif

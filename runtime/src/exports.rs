@@ -20,7 +20,7 @@ use crate::runtime::Runtime;
 use crate::startup::{self, ensure_started};
 use crate::transfers::{self, record_transfer};
 use crate::warn::{Cause, WarnOnce};
-use crate::{clock, observers, snapshot, thread};
+use crate::{clock, observers, snapshot, thread, unloading};
 
 // Loading.
 
@@ -37,6 +37,11 @@ extern "C" fn funtrace_own_destruct() {
 #[unsafe(no_mangle)]
 extern "C" fn funtrace_own_start(is_instrumented: bool) {
     startup::on_module_loaded(is_instrumented);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn funtrace_own_on_unload() {
+    unloading::wait_for_code_lease();
 }
 
 /// Called by the constructor of `stub.s`.

@@ -41,6 +41,8 @@ pub struct WipedByFork {
     pub snapshot_threads: AtomicU32,
     /// The process's id, for when a seccomp filter forbids asking, or 0.
     pub pid: AtomicU64,
+    /// Not 0 while a tool writes to the code of a module that can be unloaded. The tool sets it.
+    pub code_lease: AtomicU32,
 }
 
 /// All zeros must be its first value.
@@ -50,4 +52,5 @@ pub static WIPED_BY_FORK: PageAligned<WipedByFork> = PageAligned(WipedByFork {
     is_open: AtomicBool::new(false),
     snapshot_threads: AtomicU32::new(0),
     pid: AtomicU64::new(0),
+    code_lease: AtomicU32::new(0),
 });

@@ -60,6 +60,7 @@ mod thread;
 mod api;
 mod signal;
 mod transfers;
+mod unloading;
 
 // What follows the program's own calls to glibc.
 mod observers;

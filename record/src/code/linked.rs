@@ -1,25 +1,30 @@
 //! The code of an executable or a shared library.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
 use funtrace_arch::xray;
 use funtrace_decoder::symbols::{Binary, FileAddress, Search};
-use funtrace_format::link::{NOTE_NAME, NOTE_RUNTIME, NOTE_STUB, notes};
+use funtrace_format::link::{
+    EntryTable, NOTE_NAME, NOTE_RUNTIME, NOTE_STUB, UNLOAD_ENTRY, find_entry_table, notes,
+};
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable};
 use object::{RelocationFlags, RelocationTarget, SectionKind, elf};
-use zerocopy::FromBytes;
 
-use super::layout::{HOOKS, Hook, Layout, POINTER_SIZE, Region};
+use super::layout::{HOOKS, Hook, Layout, Region};
 use super::{Code, Function, Sites, cpu};
 
 type Elf<'a> = ElfFile64<'a, LE>;
 
 pub struct Module {
+    pub path: PathBuf,
     pub binary: Arc<Binary>,
     pub code: Code,
+    pub dynamic_section: Option<u64>,
+    /// `None` if the module does not tell the runtime when it is unloaded.
+    pub unload_entry: Option<u64>,
 }
 
 impl Module {
@@ -33,7 +38,8 @@ impl Module {
             .ok()
             .with_context(|| format!("not an {} ELF file", funtrace_arch::NAME))
             .with_context(name)?;
-        let mut layout = find_hooks(&elf);
+        let tables = entry_tables(&elf);
+        let mut layout = find_hooks(&elf, &tables);
         if layout.hook_pointers.is_empty() {
             return Ok(None);
         }
@@ -47,7 +53,16 @@ impl Module {
         if elf.symbol_table().is_none() {
             add_nameless_functions(&mut layout, &elf, &binary);
         }
-        Ok(Some(Module { binary: Arc::new(binary), code: Code::new(layout) }))
+        let mut tables = tables.iter().map(|(_, table)| table);
+        Ok(Some(Module {
+            path: path.to_owned(),
+            binary: Arc::new(binary),
+            code: Code::new(layout),
+            dynamic_section: segments(&elf, elf::PT_DYNAMIC, elf::PF_R)
+                .next()
+                .map(|(address, _)| address),
+            unload_entry: tables.find_map(|table| table.entry(UNLOAD_ENTRY)),
+        }))
     }
 
     pub fn sites(&self, function: &Function) -> Sites {
@@ -56,7 +71,7 @@ impl Module {
 }
 
 /// Everything in a layout but its functions.
-fn find_hooks(elf: &Elf) -> Layout {
+fn find_hooks(elf: &Elf, tables: &[(u32, EntryTable)]) -> Layout {
     let mut layout = Layout::default();
     for header in
         elf.elf_program_headers().iter().filter(|header| header.p_type(LE) == elf::PT_LOAD)
@@ -68,48 +83,56 @@ fn find_hooks(elf: &Elf) -> Layout {
     if let Some(map) = elf.section_by_name(xray::MAP_SECTION) {
         layout.add_sleds(map.data().unwrap_or_default(), map.address());
     }
-    let entries = table_entries(elf);
-    layout.hook_pointers.extend(entries.iter().map(|entry| (entry.address, entry.hook)));
+    for (_, table) in tables {
+        layout.hook_pointers.extend(hook_entries(table));
+    }
     add_dynamic_relocations(&mut layout, elf);
-    for entry in entries.iter().filter(|entry| entry.is_in_runtime) {
-        if let Some(address) = layout.pointer_at(elf.data(), entry.address) {
-            layout.hooks.insert(address, entry.hook);
+    // A runtime's entries point into the same file. A stub's are set when it finds a runtime.
+    for (_, table) in tables.iter().filter(|&&(kind, _)| kind == NOTE_RUNTIME) {
+        for (entry, hook) in hook_entries(table) {
+            if let Some(address) = layout.pointer_at(elf.data(), entry) {
+                layout.hooks.insert(address, hook);
+            }
         }
     }
     layout
 }
 
-/// A pointer to a hook, in the entry table of a runtime or a stub that is linked into the file.
-struct TableEntry {
-    address: u64,
-    hook: Hook,
-    /// A runtime's entries point into the same file. A stub's are set when it finds a runtime.
-    is_in_runtime: bool,
+/// The address of each of a table's pointers to a hook.
+fn hook_entries(table: &EntryTable) -> impl Iterator<Item = (u64, Hook)> {
+    HOOKS.iter().zip(1..).filter_map(|(&(_, hook), index)| Some((table.entry(index)?, hook)))
 }
 
-/// Our ELF notes lead to the tables even in a stripped file. Each starts with its distance to one.
-fn table_entries(elf: &Elf) -> Vec<TableEntry> {
-    let mut entries = Vec::new();
-    for header in
-        elf.elf_program_headers().iter().filter(|header| header.p_type(LE) == elf::PT_NOTE)
-    {
-        let segment = header.data(LE, elf.data()).unwrap_or_default();
+/// The address and the bytes of each segment of one kind that has these flags.
+fn segments<'a>(
+    elf: &Elf<'a>,
+    kind: elf::ProgramType,
+    flags: elf::ProgramFlags,
+) -> impl Iterator<Item = (u64, &'a [u8])> + Clone {
+    let data = elf.data();
+    let headers = elf
+        .elf_program_headers()
+        .iter()
+        .filter(move |header| header.p_type(LE) == kind && header.p_flags(LE) & flags == flags);
+    headers.map(move |header| (header.p_vaddr(LE), header.data(LE, data).unwrap_or_default()))
+}
+
+/// The tables of the runtime or the stub that is linked into the file, each with the kind of its
+/// note. The notes lead to them even in a stripped file.
+fn entry_tables(elf: &Elf) -> Vec<(u32, EntryTable)> {
+    let writable = segments(elf, elf::PT_LOAD, elf::PF_W);
+    let mut tables = Vec::new();
+    for (address, segment) in segments(elf, elf::PT_NOTE, elf::PF_R) {
         for note in notes(segment) {
-            if note.name == NOTE_NAME
-                && [NOTE_RUNTIME, NOTE_STUB].contains(&note.kind)
-                && let Ok((distance, _)) = u64::read_from_prefix(note.data)
-            {
+            if note.name == NOTE_NAME && [NOTE_RUNTIME, NOTE_STUB].contains(&note.kind) {
                 let offset = note.data.as_ptr().addr() - segment.as_ptr().addr();
-                let table = header.p_vaddr(LE).wrapping_add(offset as u64).wrapping_add(distance);
-                entries.extend(HOOKS.iter().zip(1..).map(|(&(_, hook), index)| TableEntry {
-                    address: table.wrapping_add(index * POINTER_SIZE),
-                    hook,
-                    is_in_runtime: note.kind == NOTE_RUNTIME,
-                }));
+                let data_address = address.wrapping_add(offset as u64);
+                let table = find_entry_table(&note, data_address, writable.clone());
+                tables.extend(table.map(|table| (note.kind, table)));
             }
         }
     }
-    entries
+    tables
 }
 
 /// Notes what the dynamic linker will put in the GOT and in the entry tables.

@@ -9,35 +9,59 @@ use core::slice;
 
 use funtrace_arch::PAGE_SIZE;
 use funtrace_arch::xray::{self, Patch, SledKind};
-use funtrace_format::link::{NOTE_NAME, NOTE_RUNTIME, notes};
+use funtrace_format::link::{NOTE_NAME, NOTE_RUNTIME, Note, find_entry_table, notes};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Result;
 use rustix::mm::{MprotectFlags, mprotect};
-use zerocopy::FromBytes;
 
 /// A module that stays loaded while it is visited.
 #[derive(Clone, Copy)]
 struct Module<'a>(&'a libc::dl_phdr_info);
 
 impl<'a> Module<'a> {
-    /// The addresses and the flags of its segments of one kind.
-    fn segments(self, kind: u32) -> impl Iterator<Item = (Range<u64>, u32)> {
+    fn headers(self, kind: u32) -> impl Iterator<Item = &'a libc::Elf64_Phdr> + Clone {
         // SAFETY: the loader has mapped the headers.
         let headers = unsafe { slice::from_raw_parts(self.0.dlpi_phdr, self.0.dlpi_phnum.into()) };
-        headers.iter().filter(move |header| header.p_type == kind).map(move |header| {
+        headers.iter().filter(move |header| header.p_type == kind)
+    }
+
+    /// The addresses and the flags of its segments of one kind.
+    fn segments(self, kind: u32) -> impl Iterator<Item = (Range<u64>, u32)> {
+        self.headers(kind).map(move |header| {
             let start = self.0.dlpi_addr.wrapping_add(header.p_vaddr);
             (start..start + header.p_memsz, header.p_flags)
         })
     }
 
-    /// The data of its note of ours of this kind.
-    fn note(self, kind: u32) -> Option<&'a [u8]> {
-        let mut all = self.segments(libc::PT_NOTE).flat_map(|(addresses, _)| {
-            let length = (addresses.end - addresses.start) as usize;
-            // SAFETY: the loader has mapped the notes.
-            notes(unsafe { slice::from_raw_parts(addresses.start as *const u8, length) })
-        });
-        all.find(|note| note.name == NOTE_NAME && note.kind == kind).map(|note| note.data)
+    /// The address of a segment, and the part of it that comes from the file.
+    fn contents(self, header: &libc::Elf64_Phdr) -> (u64, &'a [u8]) {
+        let start = self.0.dlpi_addr.wrapping_add(header.p_vaddr);
+        // SAFETY: the loader has mapped the segment. We rely only on parts that never change.
+        (start, unsafe { slice::from_raw_parts(start as *const u8, header.p_filesz as usize) })
+    }
+
+    /// Its note of ours of this kind.
+    fn note(self, kind: u32) -> Option<Note<'a>> {
+        let mut all = self.headers(libc::PT_NOTE).flat_map(|header| notes(self.contents(header).1));
+        all.find(|note| note.name == NOTE_NAME && note.kind == kind)
+    }
+
+    fn contains(self, address: u64) -> bool {
+        self.segments(libc::PT_LOAD).any(|(addresses, _)| addresses.contains(&address))
+    }
+
+    /// The table of the copy of the runtime that it holds.
+    fn runtime_table(self) -> Option<EntryTable> {
+        let own = EntryTable::own();
+        if self.contains(own.entries as u64) {
+            return Some(own);
+        }
+        let note = self.note(NOTE_RUNTIME)?;
+        let writable =
+            self.headers(libc::PT_LOAD).filter(|header| header.p_flags & libc::PF_W != 0);
+        let segments = writable.map(move |header| self.contents(header));
+        let table = find_entry_table(&note, note.data.as_ptr() as u64, segments)?;
+        Some(EntryTable { entries: table.address as _, count: table.count as usize })
     }
 }
 
@@ -64,7 +88,7 @@ fn find_in_modules<T>(mut visit: impl FnMut(Module) -> Option<T>) -> Option<T> {
 
 /// Reads the data of the first note of ours of this kind.
 pub fn read_note<T>(kind: u32, mut read: impl FnMut(&[u8]) -> T) -> Option<T> {
-    find_in_modules(|module| module.note(kind).map(&mut read))
+    find_in_modules(|module| module.note(kind).map(|note| read(note.data)))
 }
 
 /// How many modules the loader has ever added.
@@ -89,23 +113,18 @@ impl EntryTable {
     /// The table of this copy of the runtime.
     pub fn own() -> EntryTable {
         unsafe extern "C" {
-            safe static funtrace_runtime_note: [u8; 16];
+            static mut funtrace_entries: usize;
+            safe static funtrace_entry_count: usize;
         }
-        EntryTable::from_note(&funtrace_runtime_note).expect("the note is 16 bytes")
+        EntryTable { entries: &raw mut funtrace_entries, count: funtrace_entry_count }
     }
 
     pub fn active() -> EntryTable {
-        read_note(NOTE_RUNTIME, EntryTable::from_note).flatten().unwrap_or_else(EntryTable::own)
-    }
-
-    fn from_note(data: &[u8]) -> Option<EntryTable> {
-        let ([distance, count], _) = <[usize; 2]>::read_from_prefix(data).ok()?;
-        Some(EntryTable { entries: (data.as_ptr() as usize).wrapping_add(distance) as _, count })
+        find_in_modules(|module| module.runtime_table()).unwrap_or_else(EntryTable::own)
     }
 
     pub fn is_in_executable(self) -> bool {
-        let table_of = |module: Module| module.note(NOTE_RUNTIME).and_then(EntryTable::from_note);
-        find_in_modules(|executable| Some(table_of(executable))) == Some(Some(self))
+        find_in_modules(|executable| Some(executable.contains(self.entries as u64))) == Some(true)
     }
 
     /// Starts the runtime that owns this table, and makes `other` lead to it.
@@ -138,9 +157,11 @@ pub unsafe fn patch_sleds(map: &[u8], entry_hook: u64, return_hook: u64) -> Resu
         unsafe { write_in_place(&code, patches.clone()).or_else(|_| write_through_kernel(patches)) }
     };
     let patched = find_in_modules(|module| {
-        let segments = || module.segments(libc::PT_LOAD);
-        segments().find(|(addresses, _)| addresses.contains(&map_address))?;
-        let mut code = segments().filter(|&(_, flags)| flags == libc::PF_R | libc::PF_X);
+        if !module.contains(map_address) {
+            return None;
+        }
+        let segments = module.segments(libc::PT_LOAD);
+        let mut code = segments.filter(|&(_, flags)| flags == libc::PF_R | libc::PF_X);
         Some(code.try_for_each(|(addresses, _)| patch_segment(addresses)))
     });
     patched.unwrap_or(Ok(()))
