@@ -8,7 +8,8 @@ use std::process::{Command, ExitCode};
 
 use anyhow::Context;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use funtrace_record::cull::BuildFilter;
+use funtrace_analysis::text::{escape, units};
+use funtrace_record::cull::{BuildFilter, Decision, Verdict, repair_naked_functions};
 use funtrace_record::supervisor::exit_code;
 use funtrace_toolchain::files::Prefix;
 use funtrace_toolchain::{
@@ -69,6 +70,11 @@ fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
 
 impl BuildOptions {
     pub fn build(&self, compiler: &OsStr, call: &Invocation) -> anyhow::Result<Build> {
+        if call.has_starting("-DFUNTRACE_FUNCOUNT") {
+            say(
+                "-DFUNTRACE_FUNCOUNT does nothing: `funtrace run --count` counts calls in any build",
+            );
+        }
         let mode = self.mode.or_else(|| Mode::implied_by(call));
         Build::new(Compiler::identify(compiler)?, mode, self.link, Prefix::in_cache()?)
     }
@@ -107,6 +113,9 @@ impl Args {
 
         let mut command = Command::new(&programs[0]);
         command.args(&programs[1..]);
+        if call.stage != Stage::Query {
+            command.args(call.debug_flag());
+        }
         match call.stage {
             Stage::Query => {
                 // The arguments stay as they are, but the preprocessor must still find the header.
@@ -125,18 +134,38 @@ impl Args {
             }
         };
         let cannot_run = || format!("cannot run {}", programs[0].display());
-        if filter.keeps_everything() || call.stage == Stage::Query {
+        let may_hook_naked = call.stage == Stage::Link && build.mode == Mode::Finstrument;
+        if call.stage == Stage::Query || (filter.keeps_everything() && !may_hook_naked) {
             return Err(command.args(files).exec()).with_context(cannot_run);
         }
         let status = command.args(files).status().with_context(cannot_run)?;
-        if call.has("-S") || (call.has("-c") && call.has_starting("-flto")) {
+        let makes_no_code = call.has("-S") || (call.has("-c") && call.has_starting("-flto"));
+        if makes_no_code && !filter.keeps_everything() {
             say("the -funtrace-* flags act on machine code, so give them when linking too");
         }
         if status.success() {
             for output in call.outputs() {
-                filter.apply(&output)?;
+                if may_hook_naked {
+                    repair_naked_functions(&output)?;
+                }
+                let decisions = filter.apply(&output)?;
+                if filter.is_verbose {
+                    decisions.iter().for_each(|decision| explain(&output, decision));
+                }
             }
         }
         Ok(exit_code(status).into())
     }
+}
+
+fn explain(output: &Path, decision: &Decision) {
+    let outcome = match decision.verdict {
+        Verdict::KeptByList => "stays: it is listed in -funtrace-do-trace".to_owned(),
+        Verdict::LeftAlone => "stays: not all of its hook calls can be found".to_owned(),
+        Verdict::CulledByList => "is culled: it is listed in -funtrace-no-trace".to_owned(),
+        Verdict::CulledAsSmall { instructions } => {
+            format!("is culled: it has only {}", units::counted(instructions as u64, "instruction"))
+        }
+    };
+    say(format_args!("{}: {} {outcome}", output.display(), escape::terminal(&decision.function)));
 }

@@ -7,13 +7,12 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, ensure};
-use funtrace_analysis::load::read_lines;
 use funtrace_analysis::text::{escape, units};
 use funtrace_decoder::names::{FunctionName, Pattern};
 use funtrace_decoder::symbols::Search;
 use funtrace_decoder::{Recording, Selection};
 use funtrace_record::code::Modules;
-use funtrace_record::cull::{Evidence, Patcher, Session, cull_file};
+use funtrace_record::cull::{Evidence, Patcher, Session, cull_file, read_names};
 use funtrace_record::process;
 
 use crate::cull_options::{CullOptions, overhead_remark};
@@ -62,21 +61,7 @@ impl Args {
 
     /// The names in the file that `--names` gives.
     fn listed_names(&self) -> anyhow::Result<Vec<String>> {
-        let Some(path) = &self.names else { return Ok(Vec::new()) };
-        let mut names = Vec::new();
-        for line in read_lines(path)? {
-            let line = line.trim();
-            if line.starts_with('#') {
-                continue;
-            }
-            // A demangled C++ name can have spaces in it.
-            if line.contains(['(', '<']) {
-                names.push(line.to_owned());
-            } else {
-                names.extend(line.split_whitespace().map(str::to_owned));
-            }
-        }
-        Ok(names)
+        self.names.as_deref().map_or(Ok(Vec::new()), read_names)
     }
 
     fn cull_process(self, pid: u32) -> anyhow::Result<()> {
@@ -153,7 +138,7 @@ impl Args {
         }
         for name in &culled.skipped {
             say(format_args!(
-                "{} stays: not all of its hook calls can be told apart",
+                "{} stays: not all of its hook calls can be found and told apart",
                 escape::terminal(name)
             ));
         }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Run, Sandbox, have, installed, program};
+use crate::support::{Run, Sandbox, calls, have, installed, program};
 
 pub const C_PATHS: &str = "main main;escape main;leaf worker worker;leaf";
 pub const CXX_PATHS: &str = "main main;__cxa_begin_catch main;__cxa_end_catch main;escape \
@@ -116,6 +116,61 @@ fn each_step_apart_gives_no_warning() {
                      $cc -c app.s; $cc -r app.o -o whole.o; $cc whole.o";
         check_build(&sources(), steps);
     }
+}
+
+#[test]
+fn binaries_that_packagers_have_rewritten_are_traced() {
+    if !["gcc", "patchelf", "strip", "objcopy"].into_iter().all(have) {
+        return;
+    }
+    let sandbox = sources();
+    let long_path = format!("patchelf --set-rpath /opt/{}", "x".repeat(5000));
+    let rewrites = [
+        format!("{long_path} a.out"),
+        "patchelf --add-needed libm.so.6 a.out; patchelf --add-needed libdl.so.2 a.out".to_owned(),
+        "objcopy --only-keep-debug a.out a.debug; strip -R .comment -R .note a.out; \
+         objcopy --add-gnu-debuglink=a.debug a.out"
+            .to_owned(),
+    ];
+    for rewrite in &rewrites {
+        for how in ["gcc -pie", "gcc -no-pie", "--link preload gcc"] {
+            let build = format!("funtrace cc {how} -O2 app.c -Wl,--build-id=none; {rewrite}");
+            sandbox.shell(&format!("{build}; funtrace run ./a.out")).succeeds();
+            assert_eq!(sandbox.call_paths(), C_PATHS, "{build}");
+            let stderr = sandbox.funtrace("cull a.out --drop ^leaf$").succeeds().stderr;
+            assert!(stderr.contains("with 1 function culled"), "{build}: {stderr}");
+        }
+    }
+}
+
+#[test]
+fn a_naked_function_gets_its_arguments() {
+    let sandbox = sources();
+    for compiler in ["gcc", "clang"].into_iter().filter(|compiler| have(compiler)) {
+        for flags in ["-O2", "-O0 -fPIC -fcf-protection -s", "-O2 -no-pie -fno-pic"] {
+            let cc = format!("funtrace cc --mode finstrument {compiler} {flags}");
+            let script = format!("{cc} -c naked.c; {cc} naked.o; funtrace run ./a.out");
+            assert_eq!(sandbox.shell(&script).succeeds().stdout, "5\n", "{script}");
+            // Only `main` is traced.
+            assert_eq!(calls(&sandbox.trace()).count(), 1, "{script}");
+        }
+    }
+}
+
+#[test]
+fn debug_information_is_added_unless_the_command_says_otherwise() {
+    let sandbox = sources();
+    for (flags, expected) in [("", true), ("-gz", true), ("-g0", false)] {
+        sandbox.shell(&format!("funtrace cc gcc app.c {flags}; ./a.out")).succeeds();
+        let has_lines = sandbox.trace().functions.iter().any(|function| function.source.is_some());
+        assert_eq!(has_lines, expected, "{flags}");
+    }
+}
+
+#[test]
+fn the_originals_counting_build_is_told_of_its_replacement() {
+    let stderr = sources().funtrace("cc gcc -DFUNTRACE_FUNCOUNT -c app.c").succeeds().stderr;
+    assert!(stderr.contains("funtrace run --count"), "{stderr}");
 }
 
 #[test]

@@ -6,7 +6,9 @@ use std::process::{Child, Stdio};
 use funtrace_decoder::Trace;
 use funtrace_decoder::trace::Notes;
 
-use crate::support::{Run, Sandbox, called_functions, calls, culled_functions, edges, have};
+use crate::support::{
+    Run, Sandbox, called_functions, calls, culled_functions, edges, have, program,
+};
 
 /// The ways to instrument, as (mode, C compiler, C++ compiler).
 fn configurations() -> impl Iterator<Item = (&'static str, &'static str, &'static str)> {
@@ -199,7 +201,7 @@ fn a_culled_copy_runs_and_decodes() {
 fn the_build_flags_leave_functions_out() {
     for (mode, _, compiler) in configurations() {
         let sandbox = Sandbox::new();
-        sandbox.write("no.txt", "_Z8unwantedv _Z9favouritev\n");
+        sandbox.write("no.txt", "unwanted()\nnonesuch _Z9favouritev\n");
         sandbox.write("do.txt", "\t_Z9favouritev\r\n");
         let lists = "-funtrace-no-trace=no.txt -funtrace-do-trace=do.txt -funtrace-instr-thresh=60";
         let how = format!("--mode {mode} {compiler}");
@@ -225,9 +227,34 @@ fn the_build_flags_leave_functions_out() {
             sandbox.funtrace(&format!("cc {how} -no-pie sizes.o -o program")).succeeds();
             traced(&["favourite()", "large()"]);
         }
+        let mut verbose = sandbox.funtrace(&format!("cc {how} {lists} -funtrace-verbose -O2 -c"));
+        let stderr = verbose.arg(program("production/sizes.cpp")).succeeds().stderr;
+        for line in ["sizes.o: unwanted() is culled: it is listed", "favourite() stays", "has only"]
+        {
+            assert!(stderr.contains(line), "{how}: {stderr}");
+        }
         let missing =
             sandbox.funtrace(&format!("cc {how} -funtrace-no-trace=gone.txt sizes.o")).fails();
         assert!(missing.contains("gone.txt"), "{missing}");
+    }
+}
+
+#[test]
+fn a_function_that_cannot_be_wholly_disassembled_is_left_alone() {
+    for (mode, compiler, _) in configurations() {
+        let how = format!("--mode {mode} {compiler}");
+        let sandbox = Sandbox::with_program(&how, "production/undecodable.c");
+        let drops = "--drop ^odd$ --drop ^inlined$ --drop ^plain$";
+        let stderr = sandbox.funtrace(&format!("cull program {drops}")).succeeds().stderr;
+        assert!(stderr.contains("odd stays"), "{how}: {stderr}");
+        for command in ["./program.culled", &format!("{drops} ./program")] {
+            sandbox.funtrace(&format!("run {command}")).succeeds();
+            let trace = sandbox.trace();
+            assert_eq!(edges(&trace)[&("main", "odd")], 3, "{how} {command}");
+            assert!(!called_functions(&trace).contains("plain"), "{how} {command}");
+            assert!(!culled_functions(&trace).contains("inlined"), "{how} {command}");
+            assert!(calls(&trace).all(|(_, call)| call.notes().is_empty()), "{how} {command}");
+        }
     }
 }
 

@@ -117,6 +117,20 @@ impl Invocation {
         self.inputs.iter().any(|input| languages.contains(&input.language))
     }
 
+    /// `-g`, so that traces have source lines, unless the command makes a choice of its own.
+    pub fn debug_flag(&self) -> Option<&'static str> {
+        let is_level = |option: &String| {
+            let rest = option.strip_prefix("-g");
+            rest.is_some_and(|rest| {
+                rest.chars().all(|character| character.is_ascii_digit())
+                    || ["gdb", "dwarf", "line-", "mlt"].iter().any(|kind| rest.starts_with(kind))
+            })
+        };
+        // Assembly is for reading, and clang warns when it assembles its own debug directives.
+        let makes_code = self.has_input(&Language::COMPILED) && !self.has("-S");
+        (makes_code && !self.options.iter().any(is_level)).then_some("-g")
+    }
+
     pub fn has_default_libraries(&self) -> bool {
         !self.has("-nostdlib") && !self.has("-nodefaultlibs")
     }

@@ -134,10 +134,8 @@ impl Build {
                 "--exclude-libs=libfuntrace_stub.a,--exclude-libs=libfuntrace_loader.a".into(),
             );
         }
-        if has_runtime && !is_static {
-            options.extend(for_each_name("--export-dynamic-symbol", EXPORTED));
-        }
         if has_runtime && call.product == Product::AnyExecutable {
+            options.extend(for_each_name("--export-dynamic-symbol", EXPORTED));
             // Should these flags reach a shared library, its runtime must outlast `dlclose`.
             options.push("-z,nodelete".into());
         }
@@ -147,6 +145,9 @@ impl Build {
         let mut after = vec![archive.flag().into()];
         if archive == Archive::Bare {
             return Ok(LinkFlags { before, after });
+        }
+        if has_runtime && call.product == Product::Executable {
+            before.push(self.export_list_flag()?);
         }
         before.push(archive.flag().into());
         if interposes_if_dynamic {
@@ -171,6 +172,15 @@ impl Build {
             after.push(joined("-Wl,-rpath,", &lib));
         }
         Ok(LinkFlags { before, after })
+    }
+
+    /// GNU ld before 2.35 has no `--export-dynamic-symbol`. A list does the same for an executable,
+    /// but would change how a shared library binds its other symbols.
+    fn export_list_flag(&self) -> anyhow::Result<OsString> {
+        const NAME: &str = "funtrace-exports.list";
+        let list = format!("{{ {}; }};\n", EXPORTED.replace(' ', "; "));
+        self.prefix.write(&format!("lib/{NAME}"), list)?;
+        Ok(joined("-Wl,--dynamic-list=", self.prefix.lib().join(NAME)))
     }
 
     /// For a link that may not get the compile flags. With -flto gcc makes the code only then, and

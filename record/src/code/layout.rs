@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use funtrace_arch::xray::{self, Sled};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cpu::{self, Instruction};
 
@@ -102,9 +102,41 @@ impl Layout {
         data: &[u8],
         range: Range<u64>,
     ) -> impl Iterator<Item = Instruction> {
+        cpu::disassemble(self.bytes(data, range.clone()), range.start)
+    }
+
+    /// As much of `range` as the file has.
+    fn bytes<'a>(&self, data: &'a [u8], range: Range<u64>) -> &'a [u8] {
         let bytes = self.locate(data, range.start).map_or(&[][..], |(_, bytes)| bytes);
-        let bytes = &bytes[..bytes.len().min(range.end.saturating_sub(range.start) as usize)];
-        cpu::disassemble(bytes, range.start)
+        &bytes[..bytes.len().min(range.end.saturating_sub(range.start) as usize)]
+    }
+
+    /// Whether `instructions` are all of the function's code. They are not if it has data in it, or
+    /// instructions that are newer than our disassembler.
+    pub fn is_wholly_disassembled(
+        &self,
+        function: &Function,
+        instructions: &[Instruction],
+    ) -> bool {
+        let decoded =
+            instructions.iter().map(|instruction| instruction.end() - instruction.address());
+        let size = function.parts.iter().map(|part| part.end - part.start);
+        // Data that happens to decode shows itself when a branch lands inside an instruction.
+        let starts: FxHashSet<u64> = instructions.iter().map(Instruction::address).collect();
+        let is_inside = |address: &u64| function.parts.iter().any(|part| part.contains(address));
+        let mut targets = instructions.iter().filter_map(Instruction::target).filter(is_inside);
+        decoded.sum::<u64>() == size.sum::<u64>() && targets.all(|target| starts.contains(&target))
+    }
+
+    /// Every function whose address this one's code may hold, found without disassembling it.
+    pub fn functions_mentioned(&self, data: &[u8], function: &Function) -> Vec<u64> {
+        let operands = function
+            .parts
+            .iter()
+            .flat_map(|part| cpu::possible_addresses(self.bytes(data, part.clone()), part.start));
+        let addresses =
+            operands.flat_map(|address| [Some(address), self.pointer_at(data, address)]);
+        addresses.flatten().filter(|address| self.functions.contains_key(address)).collect()
     }
 
     pub fn disassemble(&self, data: &[u8], function: &Function) -> Vec<Instruction> {

@@ -49,6 +49,13 @@ pub struct Sites {
     pub is_partial: bool,
 }
 
+impl Sites {
+    /// For a function that must be left alone, because its hooks may be in code that we cannot read.
+    fn unknown() -> Sites {
+        Sites { found: Vec::new(), is_partial: true }
+    }
+}
+
 impl Code {
     fn new(layout: Layout) -> Code {
         Code { layout, in_frame: OnceLock::new() }
@@ -65,6 +72,9 @@ impl Code {
     /// The hook calls that log `function`. None are found if it is not instrumented.
     pub fn sites(&self, data: &[u8], function: &Function) -> Sites {
         let instructions = self.layout.disassemble(data, function);
+        if !self.layout.is_wholly_disassembled(function, &instructions) {
+            return Sites::unknown();
+        }
         let own: Vec<_> = instructions
             .iter()
             .filter_map(|instruction| cpu::hook_site(&self.layout, data, instruction))
@@ -87,6 +97,11 @@ impl Code {
         })
     }
 
+    /// What to write over the entry hook of each naked function.
+    pub fn naked_entry_hooks(&self, data: &[u8]) -> impl Iterator<Item = cpu::Filler> {
+        self.functions().filter_map(|function| cpu::naked_entry_hook(&self.layout, data, function))
+    }
+
     fn find_in_frame_sites(&self, data: &[u8]) -> FxHashMap<u64, Sites> {
         funtrace_decoder::parallel::prepare();
         let functions = self.layout.functions.par_iter();
@@ -103,7 +118,20 @@ impl Code {
                 }
             }
         }
+        let functions = self.layout.functions.par_iter();
+        let hidden: Vec<u64> =
+            functions.flat_map_iter(|(_, function)| self.hidden_in(data, function)).collect();
+        by_function.extend(hidden.into_iter().map(|start| (start, Sites::unknown())));
         by_function
+    }
+
+    /// The functions that may be inlined into this one, hooks and all, where we cannot find them.
+    fn hidden_in(&self, data: &[u8], function: &Function) -> Vec<u64> {
+        let instructions = self.layout.disassemble(data, function);
+        if self.layout.is_wholly_disassembled(function, &instructions) {
+            return Vec::new();
+        }
+        self.layout.functions_mentioned(data, function)
     }
 
     /// The `-finstrument-functions` sites in one function's code, each with the functions that it may log.

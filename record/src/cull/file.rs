@@ -4,11 +4,11 @@ use std::path::Path;
 
 use anyhow::Context;
 use funtrace_decoder::Trace;
-use funtrace_decoder::names::bare_name;
 use funtrace_decoder::symbols::FileAddress;
 use funtrace_decoder::trace::{FunctionId, Nanos, Thread};
 use rustc_hash::FxHashSet;
 
+use super::name_list::names_for;
 use super::policy::{Usage, Usages};
 use super::{Choices, Policy};
 use crate::code::{Function, Module};
@@ -62,7 +62,7 @@ fn busy_nanos(thread: &Thread) -> f64 {
 pub struct Culled {
     pub bytes: Vec<u8>,
     pub functions: usize,
-    /// Functions left alone because not all of their hook calls could be told from others'.
+    /// Functions left alone because not all of their hook calls could be found, or told from others'.
     pub skipped: Vec<String>,
     /// The names in the evidence that no function has.
     pub unknown: Vec<String>,
@@ -80,9 +80,8 @@ pub fn cull_file(path: &Path, evidence: &Evidence, choices: &Choices) -> anyhow:
             name if name.is_empty() => module.binary.describe(FileAddress(function.start)).name,
             name => name,
         };
-        let bare = bare_name(&shown);
-        let names = function.symbols.iter().chain([&shown, &bare]);
-        let listed: Vec<_> = names.filter(|&name| evidence.names.contains(name)).collect();
+        let names = names_for(function, shown.clone());
+        let listed: Vec<_> = names.iter().filter(|&name| evidence.names.contains(name)).collect();
         for &name in &listed {
             unknown.remove(name);
         }

@@ -2,6 +2,8 @@
 
 mod build_filter;
 mod file;
+mod naked;
+mod name_list;
 mod patcher;
 mod policy;
 mod session;
@@ -10,8 +12,10 @@ use funtrace_analysis::text::escape;
 use funtrace_decoder::names;
 use rustc_hash::FxHashSet;
 
-pub use build_filter::BuildFilter;
+pub use build_filter::{BuildFilter, Decision, Verdict};
 pub use file::{Evidence, cull_file};
+pub use naked::repair_naked_functions;
+pub use name_list::read_names;
 pub use patcher::Patcher;
 pub use policy::Policy;
 pub use session::Session;

@@ -11,6 +11,18 @@ pub fn disassemble(bytes: &[u8], address: u64) -> impl Iterator<Item = Instructi
     decoder.into_iter().take_while(|instruction| !instruction.is_invalid()).map(Instruction)
 }
 
+/// The addresses that any four of these bytes would give as an operand, relative or absolute,
+/// other than the targets of calls and jumps.
+pub fn possible_addresses(bytes: &[u8], address: u64) -> impl Iterator<Item = u64> {
+    const CALL_OR_JUMP: [u8; 2] = [0xe8, 0xe9];
+    let windows = bytes.array_windows::<5>().zip(5..);
+    let operands = windows.filter(|([before, ..], _)| !CALL_OR_JUMP.contains(before));
+    operands.flat_map(move |(&[_, field @ ..], end)| {
+        let value = i32::from_le_bytes(field);
+        [address.wrapping_add(end).wrapping_add_signed(value.into()), value as u32 as u64]
+    })
+}
+
 impl Instruction {
     pub fn address(&self) -> u64 {
         self.0.ip()
