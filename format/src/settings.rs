@@ -31,6 +31,9 @@ pub const GC_MAX_AGE_MS: Number =
 pub const GC_PERIOD_MS: Number = Number { name: c"FUNTRACE_GC_PERIOD_MS", ..GC_MAX_AGE_MS };
 pub const FTRACE_EVENTS_IN_BUF: Number =
     Number { name: c"FUNTRACE_FTRACE_EVENTS_IN_BUF", default: 20_000, max: 1 << 24 };
+/// Set by the tool: how long a process may wait for it to find the followed functions in new code.
+pub const FOLLOW_WAIT_MS: Number =
+    Number { name: c"FUNTRACE_FOLLOW_WAIT_MS", default: 0, max: 60_000 };
 
 pub const NUMBERS: [Number; 4] = [LOG_BUF_SIZE, GC_MAX_AGE_MS, GC_PERIOD_MS, FTRACE_EVENTS_IN_BUF];
 
