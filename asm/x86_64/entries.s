@@ -42,6 +42,7 @@
     \each internal, on_sigaction
     \each internal, on_signal
     \each internal, on_unload
+    \each internal, on_restriction
 .endm
 
 .macro FUNCTION name, visibility=hidden

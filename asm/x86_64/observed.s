@@ -24,6 +24,7 @@
     \each setregid, on_credentials, GLIBC_2.2.5
     \each setresgid, on_credentials, GLIBC_2.2.5
     \each setgroups, on_credentials, GLIBC_2.2.5
+    \each capset, on_restriction, GLIBC_2.2.5
     \each unshare, on_unshare, GLIBC_2.4
     \each setns, on_setns, GLIBC_2.14
     \each syscall, on_syscall, GLIBC_2.2.5

@@ -80,6 +80,14 @@ pub fn on_credentials(call: Call) {
     }
 }
 
+/// The call limits only its own thread and those that it starts later. From the main thread it is
+/// meant for the whole program, so our thread starts anew.
+pub fn on_restriction(call: Call) {
+    if syscalls::tid() == syscalls::pid() {
+        make_without_helper(call);
+    }
+}
+
 pub fn on_unshare(call: Call, flags: c_int) {
     const NEEDS_ONE_THREAD: c_int =
         libc::CLONE_NEWUSER | libc::CLONE_THREAD | libc::CLONE_SIGHAND | libc::CLONE_VM;
@@ -95,10 +103,11 @@ pub fn on_setns(call: Call, kinds: c_int) {
     }
 }
 
-/// Makes a call that would fail in a process with several threads.
+/// Makes a call that would fail beside our thread, or would not apply to it.
 fn make_without_helper(call: Call) {
     let _blocked = SignalsBlocked::new();
     if let Some(process) = Process::if_open()
+        && !Process::is_vfork_child()
         && process.sched_helper.stop()
     {
         call.make();

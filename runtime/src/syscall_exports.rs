@@ -37,6 +37,7 @@ unsafe extern "C" fn funtrace_own_on_syscall(call: Call) {
             libc::SYS_rt_sigaction => on_sigaction::<KernelSigaction>(call, 1),
             libc::SYS_unshare => observers::on_unshare(call, first as c_int),
             libc::SYS_setns => observers::on_setns(call, second as c_int),
+            libc::SYS_capset | libc::SYS_landlock_restrict_self => observers::on_restriction(call),
             _ => {}
         }
     }
@@ -59,6 +60,11 @@ extern "C" fn funtrace_own_on_unshare(call: Call) {
 extern "C" fn funtrace_own_on_setns(call: Call) {
     let kinds = call.argument(1) as c_int;
     observers::on_setns(call, kinds);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn funtrace_own_on_restriction(call: Call) {
+    observers::on_restriction(call);
 }
 
 #[unsafe(no_mangle)]

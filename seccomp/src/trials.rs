@@ -59,6 +59,7 @@ pub const TRIALS: &[Trial] = &[
     trial(SYS_wait4, &[NO_PROCESS, 0, __WALL as usize]),
     trial(SYS_futex, &[0, (FUTEX_WAIT | FUTEX_PRIVATE_FLAG) as usize]).with_same(1),
     trial(SYS_futex, &[0, FUTEX_WAIT as usize]).with_same(1),
+    trial(SYS_futex, &[0, (FUTEX_TRYLOCK_PI | FUTEX_PRIVATE_FLAG) as usize]).with_same(1),
     trial(SYS_futex, &[0, (FUTEX_WAKE | FUTEX_PRIVATE_FLAG) as usize]),
     trial(SYS_setpriority, &[PRIO_PROCESS as usize, NO_PROCESS]),
     trial(SYS_sched_getaffinity, &[]),

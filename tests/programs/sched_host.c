@@ -4,12 +4,15 @@
 #include <dirent.h>
 #include <funtrace.h>
 #include <grp.h>
+#include <linux/capability.h>
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/single_threaded.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+int capset(cap_user_header_t, cap_user_data_t);
 
 static volatile int sink;
 
@@ -42,6 +45,17 @@ int main(int argc, char** argv) {
         const char* keys[] = {"Uid:", "Gid:", "Groups:", "CapPrm:"};
         for (int i = 0; i < 4; i++) list("/proc/self/task", keys[i]);
     }
+    if (!strcmp(argv[1], "capset")) {
+        struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3};
+        struct __user_cap_data_struct none[2] = {0};
+        assert(capset(&header, none) == 0);
+        list("/proc/self/task", "CapPrm:");
+    }
+    if (!strcmp(argv[1], "maps")) {
+        FILE* maps = fopen("/proc/self/maps", "r");
+        for (char line[512]; fgets(line, sizeof line, maps);) fputs(line, stdout);
+    }
+    if (!strcmp(argv[1], "raw-unshare")) printf("%ld\n", syscall(SYS_unshare, CLONE_NEWUSER));
     if (!strcmp(argv[1], "unshare")) printf("%d\n", unshare(CLONE_NEWUSER));
     if (!strcmp(argv[1], "exit")) syscall(SYS_exit, 7);
     nap();

@@ -3,14 +3,15 @@
 //! Filters are written for the calls that glibc makes, so a twin of ours is often allowed. The
 //! calls that nobody expects to fail are answered without the kernel. All others fail.
 
+use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
 use funtrace_arch::syscall;
 use funtrace_format::clock::{ClockPair, NANOS_PER_SECOND, Ticks};
 use funtrace_seccomp::{FORBIDDEN, Syscall};
-use rustix::io::Result;
-use rustix::thread::Timespec;
+use rustix::io::{Errno, Result};
+use rustix::thread::{Timespec, futex};
 use rustix_futex_sync::OnceLock;
 
 use super::glibc;
@@ -45,6 +46,7 @@ pub unsafe fn answer(call: &Syscall) -> Result<usize> {
             libc::SYS_nanosleep => {
                 syscall(libc::SYS_clock_nanosleep, [libc::CLOCK_REALTIME as _, 0, first, second])
             }
+            libc::SYS_tgkill if third == 0 => look_for_thread(second as u32),
             libc::SYS_gettid => Ok(glibc::own_tid().unwrap_or_else(pid) as usize),
             libc::SYS_getpid => Ok(pid() as usize),
             libc::SYS_clock_gettime => {
@@ -58,6 +60,16 @@ pub unsafe fn answer(call: &Syscall) -> Result<usize> {
             }
             _ => Err(FORBIDDEN),
         }
+    }
+}
+
+/// Ended threads' rings are freed only once they are known to be gone. Nearly every filter allows
+/// futexes, and the kernel looks up the owner of one that inherits priority.
+fn look_for_thread(tid: u32) -> Result<usize> {
+    let lock = AtomicU32::new(tid);
+    match futex::trylock_pi(&lock, futex::Flags::PRIVATE) {
+        Err(Errno::AGAIN | Errno::DEADLK) | Ok(_) => Ok(0),
+        Err(error) => Err(error),
     }
 }
 

@@ -141,8 +141,10 @@ impl Supervisor {
             let waited =
                 futex::wait(&ring.limit_moves, futex::Flags::empty(), moves, timeout.as_ref());
             // Signals may cut every wait short, so an interrupted wait counts like a whole one.
-            if matches!(waited, Err(Errno::TIMEDOUT | Errno::INTR)) {
-                self.check_follower(registry);
+            match waited {
+                Err(Errno::TIMEDOUT | Errno::INTR) => self.check_follower(registry),
+                Err(FORBIDDEN) => registry.followed.store(0, Relaxed),
+                _ => {}
             }
         }
     }

@@ -28,7 +28,7 @@ fn settings_turn_the_thread_off_and_a_failure_costs_one_line() {
 fn the_thread_stays_out_of_the_programs_way() {
     for flags in ["", "-static"] {
         let Some(sandbox) = build("sched_host.c", flags) else { return };
-        for action in ["descriptors", "unshare"] {
+        for action in ["descriptors", "unshare", "raw-unshare"] {
             let run = |source| {
                 sandbox.command("./app").arg(action).env("FUNTRACE_SCHED", source).succeeds()
             };
@@ -37,6 +37,22 @@ fn the_thread_stays_out_of_the_programs_way() {
         }
         sandbox.command("./app").arg("exit").exits_with(7);
     }
+}
+
+#[test]
+fn perfs_buffers_leave_most_of_the_locked_memory_to_the_program() {
+    const LIMIT: usize = 1 << 20;
+    let Some(sandbox) = build("sched_host.c", "") else { return };
+    let command = format!("ulimit -l {}; FUNTRACE_SCHED=perf ./app maps", LIMIT >> 10);
+    let maps = sandbox.shell(&command).succeeds().stdout;
+    let size = |line: &str| {
+        let mut bounds = line.split(['-', ' ']).map(|hex| usize::from_str_radix(hex, 16).unwrap());
+        bounds.next().unwrap().abs_diff(bounds.next().unwrap())
+    };
+    let sizes: Vec<_> = maps.lines().filter(|line| line.contains("perf_event")).map(size).collect();
+    // On a machine with many CPUs, even the smallest buffers take more.
+    let allowed = (LIMIT / 16).max(sizes.len() * 8192);
+    assert!((1..=allowed).contains(&sizes.iter().sum()), "{sizes:?}");
 }
 
 #[test]

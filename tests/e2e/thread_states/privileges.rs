@@ -26,6 +26,13 @@ fn perf_works_for_an_ordinary_user_with_no_memory_to_lock() {
 }
 
 #[test]
+fn the_background_thread_gives_up_capabilities_with_the_program() {
+    let Some(sandbox) = build("sched_host.c", "").filter(|_| is_root()) else { return };
+    let listed = sandbox.command("./app").arg("capset").succeeds().stdout;
+    assert!(!listed.is_empty() && listed.lines().all(|line| line == "CapPrm:\t0000000000000000"));
+}
+
+#[test]
 fn the_background_thread_gives_up_root_with_the_program() {
     let Some(sandbox) = build("sched_host.c", "").filter(|_| is_root()) else { return };
     fs::set_permissions(sandbox.dir(), fs::Permissions::from_mode(0o777)).unwrap();
