@@ -1,8 +1,10 @@
 //! The CPU's clock and its rate.
 
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU64};
 use core::time::Duration;
 
-use funtrace_format::clock::{ClockPair, Ticks};
+use funtrace_format::clock::{ClockPair, Ticks, measure_rate};
 
 use crate::os::syscalls::{monotonic_time, sleep};
 use crate::warn::warn;
@@ -18,6 +20,10 @@ pub fn pair() -> ClockPair {
 pub struct Clock {
     pub first: ClockPair,
     stated_rate: Option<u64>,
+    /// Measured over a moment, in which the machine is unlikely to have been suspended.
+    brief_rate: AtomicU64,
+    /// A second measurement has agreed with the brief one, or replaced it.
+    is_checked: AtomicBool,
 }
 
 impl Clock {
@@ -26,23 +32,41 @@ impl Clock {
         if !funtrace_arch::has_steady_clock() {
             warn("this CPU does not report an invariant TSC, so times may be off");
         }
-        Clock { first, stated_rate: funtrace_arch::stated_clock_rate() }
+        Clock {
+            first,
+            stated_rate: funtrace_arch::stated_clock_rate(),
+            brief_rate: first.rate_after_a_moment(pair).into(),
+            is_checked: false.into(),
+        }
+    }
+
+    fn lifetime_rate(&self) -> Option<u64> {
+        pair().rate_if_near(self.brief_rate.load(Relaxed), self.first)
     }
 
     /// The ticks per second. This never waits, so it is rough in a process's first moments.
     pub fn rough_rate(&self) -> u64 {
-        let measured = pair().ticks_per_second_since(self.first).max(1);
+        let measured = self.lifetime_rate().unwrap_or(self.brief_rate.load(Relaxed));
         // A hypervisor may scale the TSC and still pass on the host's figure.
         self.stated_rate
             .filter(|stated| stated.abs_diff(measured) < measured / 100)
             .unwrap_or(measured)
     }
 
-    /// The same, after waiting until the process is old enough for a good measurement.
+    /// The same, but the first call may wait a few milliseconds for a good measurement.
     pub fn rate(&self) -> u64 {
-        let ready_at = Duration::from_nanos(self.first.nanos + ClockPair::GOOD_BASELINE_NANOS);
-        while let Some(wait) = ready_at.checked_sub(monotonic_time()) {
-            sleep(wait);
+        if !self.is_checked.load(Acquire) {
+            let age = now().since(self.first.ticks) as f64 / self.brief_rate.load(Relaxed) as f64;
+            let age = Duration::try_from_secs_f64(age).unwrap_or(Duration::MAX);
+            if let Some(wait) = ClockPair::GOOD_BASELINE.checked_sub(age) {
+                sleep(wait);
+            }
+            if self.lifetime_rate().is_none()
+                && let Some(rate) = measure_rate(pair, sleep)
+            {
+                self.brief_rate.store(rate, Relaxed);
+            }
+            self.is_checked.store(true, Release);
         }
         self.rough_rate()
     }

@@ -10,6 +10,7 @@ mod ftrace;
 mod locked_memory;
 mod perf;
 mod perf_buffer;
+mod perf_clock;
 mod sys;
 
 use alloc::vec::Vec;
@@ -25,6 +26,7 @@ use rustix::io::{Errno, Result};
 use ftrace::Ftrace;
 use locked_memory::Budget;
 use perf::Perf;
+use perf_clock::PerfClock;
 
 /// Whose events are wanted.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,7 +71,7 @@ impl Source {
         };
         let perf = || {
             check(&perf::UNUSUAL_CALLS)?;
-            Perf::open(scope, Budget::new(choice), clock()).map(Backend::Perf)
+            Perf::open(scope, Budget::new(choice), PerfClock::start(clock)).map(Backend::Perf)
         };
         let backend = match (choice, scope) {
             (Sched::Off, _) => Err(Errno::CANCELED),

@@ -7,7 +7,7 @@ use core::ffi::c_long;
 use funtrace_arch::PAGE_SIZE;
 use funtrace_format::buffer::{OutOfMemory, push, until_nul};
 use funtrace_format::chunk::thread_name;
-use funtrace_format::clock::{ClockPair, Ticks};
+use funtrace_format::clock::ClockPair;
 use funtrace_format::schedule::{
     ASLEEP, CLONE_THREAD, EXITED, PREEMPTED, SchedEvent, SchedKind, Task, TimeWindow,
 };
@@ -18,6 +18,7 @@ use zerocopy::{FromBytes, FromZeros, IntoBytes};
 use crate::Scope;
 use crate::locked_memory::Budget;
 use crate::perf_buffer::{Buffer, RECORD_WORDS};
+use crate::perf_clock::PerfClock;
 use crate::sys::{self, no_memory};
 
 /// `perf_event_attr`, as far as `clockid`.
@@ -66,11 +67,11 @@ pub struct Perf {
     buffers: Vec<(u32, Buffer)>,
     /// The events of further threads, which write to those buffers.
     redirected: Vec<OwnedFd>,
-    opened: ClockPair,
+    clock: PerfClock,
 }
 
 impl Perf {
-    pub fn open(scope: Scope, budget: Budget, opened: ClockPair) -> Result<Perf> {
+    pub fn open(scope: Scope, budget: Budget, clock: PerfClock) -> Result<Perf> {
         let (tids, cpus) = (sys::first_threads(scope)?, sys::cpus()?);
         let mut size = budget.buffer_size(cpus.len()).ok_or(Errno::PERM)?;
         let mut flags = match scope {
@@ -78,7 +79,7 @@ impl Perf {
             Scope::Children => DISABLED | ENABLE_ON_EXEC,
         };
         loop {
-            let mut perf = Perf { buffers: Vec::new(), redirected: Vec::new(), opened };
+            let mut perf = Perf { buffers: Vec::new(), redirected: Vec::new(), clock };
             let watched = tids.iter().try_for_each(|&tid| {
                 cpus.iter().try_for_each(|&cpu| perf.watch(tid, cpu, flags, size))
             });
@@ -120,21 +121,21 @@ impl Perf {
         now: ClockPair,
         events: &mut Vec<SchedEvent>,
     ) -> core::result::Result<(), OutOfMemory> {
-        let ticks_per_nano = now.ticks_per_second_since(self.opened) as f64 / 1e9;
-        let to_ticks = |nanos: u64| {
-            let ahead = nanos.wrapping_sub(now.nanos) as i64 as f64 * ticks_per_nano;
-            Ticks(now.ticks.0.saturating_add_signed(ahead as i64))
-        };
+        let is_in_step = self.clock.advance(now);
         for (cpu, buffer) in &mut self.buffers {
             let mut oldest = window.to;
             let is_whole = buffer.read(|record| {
                 let Some((event, nanos)) = decode(record) else { return Ok(()) };
-                oldest = to_ticks(nanos);
+                oldest = self.clock.to_ticks(nanos);
                 push(events, SchedEvent { time: oldest, cpu: *cpu, ..event })
             })?;
             if !is_whole {
                 push(events, SchedEvent::loss(window.from, oldest))?;
             }
+        }
+        if !is_in_step {
+            events.clear();
+            push(events, SchedEvent::loss(window.from, window.to))?;
         }
         // At one time, a departure comes before an arrival.
         events.sort_unstable_by_key(|event| (event.time, event.task.tid == 0));
