@@ -1,54 +1,140 @@
-//! Frees the rings of threads that ended long ago.
+//! Frees the rings of threads that have ended: when they are old, or when they take too much memory.
 
-use core::sync::atomic::AtomicU64;
+use alloc::vec::Vec;
+use core::cmp::Reverse;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU64, AtomicUsize};
 
+use funtrace_format::buffer::push;
 use funtrace_format::clock::Ticks;
 use funtrace_format::registry::RegistryHeader;
+use rustix::process::{Resource, getrlimit};
 
 use crate::clock;
-use crate::os::syscalls::has_thread_ended;
-use crate::ring_table::LockedRings;
+use crate::ring_table::{ExclusiveRings, Ring, RingTable, is_new_memory_locked};
 use crate::runtime::Runtime;
 
+const MAX_ALLOWANCE: u64 = 256 << 20;
+/// The allowance is at most this fraction of any limit on the program's memory.
+const LIMIT_FRACTION: u64 = 32;
+
+/// How many bytes the runtime may keep mapped for a purpose that it could do without.
+pub fn memory_allowance() -> usize {
+    let share = |resource| getrlimit(resource).current.unwrap_or(u64::MAX) / LIMIT_FRACTION;
+    let allowance = MAX_ALLOWANCE.min(share(Resource::As)).min(share(Resource::Data));
+    let if_locked = share(Resource::Memlock);
+    (if if_locked < allowance && is_new_memory_locked() { if_locked } else { allowance }) as usize
+}
+
+/// A thread must not wait for a snapshot, so the collector gives way to one.
 pub struct Collector {
     runtime: &'static Runtime,
     registry: &'static RegistryHeader,
     last_run: AtomicU64,
+    /// The size of the rings whose threads have ended or are ending.
+    ended_bytes: AtomicUsize,
 }
 
 impl Collector {
     pub fn new(runtime: &'static Runtime, registry: &'static RegistryHeader) -> Collector {
-        Collector { runtime, registry, last_run: AtomicU64::new(0) }
+        Collector { runtime, registry, last_run: 0.into(), ended_bytes: 0.into() }
     }
 
     fn ticks(&self, milliseconds: u64) -> u64 {
         milliseconds.saturating_mul(self.registry.rate() / 1000)
     }
 
-    pub fn run_if_due(&self, rings: &mut LockedRings) {
-        let period = self.ticks(self.runtime.settings.gc_period_ms);
-        if clock::now().since(Ticks(self.last_run.load(Relaxed))) >= period {
-            self.run(rings);
+    pub fn mark_ended(&self, ring: Ring) {
+        if ring.exited.swap(clock::now().0, Relaxed) == 0 {
+            self.ended_bytes.fetch_add(ring.mapped_size(), Relaxed);
         }
     }
 
-    pub fn run(&self, rings: &mut LockedRings) {
+    pub fn is_over_allowance(&self) -> bool {
+        let bytes = self.ended_bytes.load(Relaxed);
+        bytes != 0 && bytes > memory_allowance()
+    }
+
+    fn is_due(&self) -> bool {
+        let period = self.ticks(self.runtime.settings.gc_period_ms);
+        // The clock of some machines starts again after a suspend.
+        clock::now().0.abs_diff(self.last_run.load(Relaxed)) >= period
+    }
+
+    pub fn run_if_needed(&self, table: &RingTable) {
+        if self.is_due() {
+            self.run(table);
+        } else if self.is_over_allowance()
+            && let Some(mut rings) = table.try_lock_exclusively()
+        {
+            self.keep_to_allowance(&mut rings);
+        }
+    }
+
+    pub fn run(&self, table: &RingTable) {
+        if let Some(supervisor) = &self.runtime.settings.supervisor {
+            supervisor.check_follower(self.registry);
+        }
+        let Some(mut rings) = table.try_lock_exclusively() else { return };
         let now = clock::now();
         self.registry.ticks_per_second.store(self.runtime.clock.rough_rate(), Relaxed);
-        let max_age = self.ticks(self.runtime.settings.gc_max_age_ms);
-        let is_followed = self.registry.followed.load(Relaxed) != 0;
-        rings.free(|ring| match ring.exited() {
-            _ if is_followed && ring.has_unread_slots() => false,
-            Some(exited) => now.since(exited) >= max_age,
-            None => {
-                // A thread whose first event comes in its key destructors never runs ours.
-                if has_thread_ended(ring.tid) {
-                    ring.exited.store(now.0, Relaxed);
-                }
-                false
-            }
-        });
+        // A thread whose first event comes in its key destructors never runs ours.
+        for ring in rings.iter().filter(|ring| ring.exited().is_none() && ring.is_thread_gone()) {
+            self.mark_ended(ring);
+        }
+        self.free(&mut rings, |ring| self.kept_until(ring).is_some_and(|until| until <= now));
+        self.keep_to_allowance(&mut rings);
         self.last_run.store(now.0, Relaxed);
     }
+
+    /// `None` while the ring is needed: by its thread, or by a follower that has yet to read it.
+    fn kept_until(&self, ring: Ring) -> Option<Ticks> {
+        let is_awaited = self.is_followed() && ring.has_unread_slots();
+        let exited = ring.exited().filter(|_| !is_awaited)?;
+        Some(Ticks(exited.0.saturating_add(self.ticks(self.runtime.settings.gc_max_age_ms))))
+    }
+
+    fn is_followed(&self) -> bool {
+        self.registry.followed.load(Relaxed) != 0
+    }
+
+    fn free(&self, rings: &mut ExclusiveRings, is_unwanted: impl FnMut(Ring) -> bool) {
+        self.ended_bytes.fetch_sub(rings.free(is_unwanted), Relaxed);
+    }
+
+    /// Most short threads fill little of their rings, so trimming those is often enough.
+    fn keep_to_allowance(&self, rings: &mut ExclusiveRings) {
+        if !self.is_over_allowance() {
+            return;
+        }
+        self.ended_bytes.fetch_sub(rings.trim_ended(), Relaxed);
+        // The room to spare saves doing this again for each thread.
+        let Some(cutoff) = newest_end_beyond(memory_allowance() / 4 * 3, rings) else { return };
+        self.free(rings, |ring| {
+            let Some(until) = self.kept_until(ring) else { return false };
+            let is_dropped = ring.exited() <= Some(cutoff) && ring.is_thread_gone();
+            // A follower has saved all that the ring held.
+            if is_dropped && !self.is_followed() && until > clock::now() {
+                self.registry.shortfalls.rings_dropped_until.fetch_max(until.0, Relaxed);
+            }
+            is_dropped
+        });
+    }
+}
+
+/// When the newest thread ended whose ring does not fit in `bytes` beside those of later ones.
+fn newest_end_beyond(mut bytes: usize, rings: &ExclusiveRings) -> Option<Ticks> {
+    let mut ended = Vec::new();
+    // The ring of a thread that is still ending is not trimmed yet, and must not crowd others out.
+    for ring in rings.iter().filter(|ring| ring.is_trimmed()) {
+        if push(&mut ended, (ring.exited(), ring.mapped_size())).is_err() {
+            return Some(Ticks::NEVER);
+        }
+    }
+    ended.sort_unstable_by_key(|&(exited, _)| Reverse(exited));
+    for (exited, size) in ended {
+        let Some(left) = bytes.checked_sub(size) else { return exited };
+        bytes = left;
+    }
+    None
 }

@@ -59,7 +59,8 @@ impl OwnRegistry {
 
     /// A forked child has its parent's code, and what was patched in it.
     pub fn inherit(&self, parent: &OwnRegistry) {
-        self.registry.set_modules(&parent.header().read_modules(parent).unwrap_or_default());
+        let modules = parent.header().read_modules(parent).unwrap_or_default();
+        let _ = self.registry.update_modules(&modules);
         self.registry.set_cullings(&parent.header().read_cullings(parent).unwrap_or_default());
     }
 
@@ -90,6 +91,8 @@ impl OwnRegistry {
             if *used < WINDOWS - 1 {
                 *used += 1;
                 self.header().windows[*used].store((window as u64) << LOG_WINDOW_SIZE, Release);
+            } else {
+                self.header().shortfalls.unnumbered_windows.fetch_add(1, Relaxed);
             }
             number.store(*used as u8, Release);
         }
@@ -100,11 +103,11 @@ impl OwnRegistry {
         let _scanning = self.scanning_modules.lock();
         // `/proc/self` shows nothing once the main thread has ended.
         if let Ok(maps) = read_file(c"/proc/thread-self/maps")
-            && let Ok(old) = self.header().read_modules(self)
+            && let Ok(old) = self.header().read_module_table(self)
             && let Ok(new) = modules::scan(&AnyMemory, &maps, &old)
             && new != old
         {
-            self.registry.set_modules(&new);
+            let _ = self.registry.update_modules(&new);
         }
     }
 }

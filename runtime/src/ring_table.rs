@@ -1,7 +1,7 @@
 //! The owner of the rings' memory.
 //!
 //! A [`Ring`] is always borrowed, either from its own thread or from the locked table. A ring is
-//! freed only while the table is locked, and only once its thread has given it up or has ended.
+//! freed or trimmed only under the exclusive lock, once its thread has given it up or has ended.
 //! Adding a ring does not take that lock, so a new thread never waits for a snapshot.
 
 use core::cell::Cell;
@@ -10,15 +10,17 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::{ptr, slice};
 
+use funtrace_arch::PAGE_SIZE;
 use funtrace_format::buffer::OutOfMemory;
 use funtrace_format::chunk::ThreadName;
 use funtrace_format::clock::Ticks;
 use funtrace_format::registry::{Place, ProcessMemory, RingListing};
 use funtrace_format::ring::{LOG_SLOT_SIZE, RingExcerpt, RingHeader, RingWriter, SLOTS_OFFSET};
 use rustix::io::{Errno, Result};
-use rustix_futex_sync::{Mutex, MutexGuard};
+use rustix::mm::{Advice, madvise};
+use rustix_futex_sync::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use crate::os::memory::{Store, View};
+use crate::os::memory::{Region, Store, View};
 use crate::os::syscalls;
 use crate::registry::OwnRegistry;
 use crate::{arch, clock};
@@ -30,8 +32,17 @@ pub struct Ring<'a> {
     view: View<'a>,
 }
 
-fn mapped_size(log_buf_size: u32) -> usize {
-    SLOTS_OFFSET + (1 << log_buf_size)
+/// The size of a mapping with room for this many slots.
+fn size_with(slots: u64) -> usize {
+    (SLOTS_OFFSET + ((slots as usize) << LOG_SLOT_SIZE)).next_multiple_of(PAGE_SIZE)
+}
+
+/// Whether the program has called `mlockall` for the memory that it has yet to map.
+pub fn is_new_memory_locked() -> bool {
+    // SAFETY: the page is ours and holds nothing. The kernel refuses to discard a locked one.
+    let discard =
+        |page: Region| unsafe { madvise(page.start().cast(), PAGE_SIZE, Advice::LinuxDontNeed) };
+    matches!(Region::private(PAGE_SIZE).and_then(discard), Err(Errno::INVAL | Errno::AGAIN))
 }
 
 impl<'a> Ring<'a> {
@@ -43,10 +54,27 @@ impl<'a> Ring<'a> {
         unsafe {
             let header = &*(address as *const RingHeader);
             let first_slot = (address as usize + SLOTS_OFFSET) as *const _;
-            let slots = slice::from_raw_parts(first_slot, header.capacity() as usize);
+            let count = match header.trimmed.load(Relaxed) {
+                0 => header.capacity(),
+                _ => header.capacity().min(header.head.load(Relaxed)),
+            };
+            let slots = slice::from_raw_parts(first_slot, count as usize);
             let view = View::new(address, SLOTS_OFFSET + size_of_val(slots));
             Ring { writer: RingWriter { header, slots }, view }
         }
+    }
+
+    pub fn is_trimmed(self) -> bool {
+        self.trimmed.load(Relaxed) != 0
+    }
+
+    pub fn mapped_size(self) -> usize {
+        size_with(self.writer.slots.len() as u64)
+    }
+
+    /// A thread logs even after its key destructors, so the kernel must say that it is gone.
+    pub fn is_thread_gone(self) -> bool {
+        self.is_trimmed() || syscalls::has_thread_ended(self.tid)
     }
 
     /// Copies all of its slots. `None` if its thread has given it up.
@@ -138,13 +166,13 @@ pub struct RingTable {
     registry: &'static OwnRegistry,
     /// Its lock also guards the changes to the registry's list.
     store: Mutex<Store>,
-    /// Holding this keeps every listed ring mapped.
-    readers: Mutex<()>,
+    /// Holding this for reading keeps every listed ring mapped.
+    readers: RwLock<()>,
 }
 
 impl RingTable {
     pub fn new(registry: &'static OwnRegistry, store: Store) -> RingTable {
-        RingTable { registry, store: Mutex::new(store), readers: Mutex::new(()) }
+        RingTable { registry, store: Mutex::new(store), readers: RwLock::new(()) }
     }
 
     fn own_address(&self) -> Option<u64> {
@@ -174,7 +202,7 @@ impl RingTable {
         let mut listings = self.registry.listings().iter().enumerate();
         let free = listings.find(|(_, listing)| listing.address.load(Relaxed) == 0);
         let (position, listing) = free.ok_or(Errno::AGAIN)?;
-        let mut region = store.allocate_ring(mapped_size(log_buf_size))?;
+        let mut region = store.allocate_ring(size_with(1 << (log_buf_size - LOG_SLOT_SIZE)))?;
         let place = region.place();
         let header: &mut RingHeader = region.as_mut();
         header.set_up(place, log_buf_size, clock::now());
@@ -216,28 +244,30 @@ impl RingTable {
         }
     }
 
-    pub fn lock(&self) -> LockedRings<'_> {
-        LockedRings { table: self, _guard: self.readers.lock() }
+    pub fn lock(&self) -> LockedRings<'_, RwLockReadGuard<'_, ()>> {
+        LockedRings { table: self, _guard: self.readers.read() }
     }
 
-    pub fn try_lock(&self) -> Option<LockedRings<'_>> {
-        Some(LockedRings { table: self, _guard: self.readers.try_lock()? })
+    pub fn try_lock_exclusively(&self) -> Option<ExclusiveRings<'_>> {
+        Some(LockedRings { table: self, _guard: self.readers.try_write()? })
     }
 }
 
 /// While this lives, no other thread frees a ring.
-pub struct LockedRings<'a> {
+pub struct LockedRings<'a, Guard> {
     table: &'a RingTable,
-    _guard: MutexGuard<'a, ()>,
+    _guard: Guard,
 }
 
-impl LockedRings<'_> {
+pub type ExclusiveRings<'a> = LockedRings<'a, RwLockWriteGuard<'a, ()>>;
+
+impl<Guard> LockedRings<'_, Guard> {
     fn listed(&self) -> impl Iterator<Item = (&RingListing, Ring<'_>)> {
         let registry = self.table.registry;
         let count = registry.header().ring_count.load(Acquire) as usize;
         registry.listings().iter().take(count).filter_map(|listing| {
             let address = listing.address.load(Acquire);
-            // SAFETY: the ring is listed, and freeing it takes `&mut self`.
+            // SAFETY: the ring is listed, and freeing it takes the exclusive lock and `&mut self`.
             (address != 0).then(|| (listing, unsafe { Ring::at(address) }))
         })
     }
@@ -245,20 +275,43 @@ impl LockedRings<'_> {
     pub fn iter(&self) -> impl Iterator<Item = Ring<'_>> {
         self.listed().map(|(_, ring)| ring)
     }
+}
 
-    /// Frees the rings that were given up, and those that have expired if their threads are gone.
-    pub fn free(&mut self, mut has_expired: impl FnMut(Ring) -> bool) {
+impl ExclusiveRings<'_> {
+    /// Frees the rings that were given up, and the unwanted ones if their threads are gone. Returns
+    /// the size of those among them that were marked as ended.
+    pub fn free(&mut self, mut is_unwanted: impl FnMut(Ring) -> bool) -> usize {
+        let mut ended_bytes = 0;
         for (listing, ring) in self.listed() {
-            // A thread logs even after its key destructors, so the kernel must say that it is gone.
-            if ring.abandoned.load(Acquire) != 0
-                || (has_expired(ring) && syscalls::has_thread_ended(ring.tid))
-            {
-                let size = mapped_size(ring.log_slots + LOG_SLOT_SIZE);
+            if ring.abandoned.load(Acquire) != 0 || (is_unwanted(ring) && ring.is_thread_gone()) {
+                let size = ring.mapped_size();
+                ended_bytes += if ring.exited().is_some() { size } else { 0 };
                 let store = self.table.store.lock();
                 listing.address.store(0, Release);
                 // SAFETY: no thread writes it, nobody has borrowed it, and it is no longer listed.
                 drop(unsafe { store.reclaim(ring.place, size) });
             }
         }
+        ended_bytes
+    }
+
+    /// Unmaps the slots that ended threads never reached, which no reader asks for. Returns their size.
+    pub fn trim_ended(&mut self) -> usize {
+        let mut trimmed_bytes = 0;
+        for ring in self.iter() {
+            if ring.exited().is_none() || ring.is_trimmed() || !ring.is_thread_gone() {
+                continue;
+            }
+            let kept = size_with(ring.capacity().min(ring.head.load(Relaxed)));
+            let spare = ring.mapped_size() - kept;
+            ring.trimmed.store(1, Relaxed);
+            if spare > 0 {
+                // SAFETY: no thread writes it, nobody has borrowed it, and from now on it is
+                // borrowed without those pages.
+                drop(unsafe { self.table.store.lock().reclaim(ring.place.plus(kept), spare) });
+            }
+            trimmed_bytes += spare;
+        }
+        trimmed_bytes
     }
 }

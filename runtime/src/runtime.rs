@@ -1,5 +1,8 @@
 //! What is fixed at start-up. A forked child shares it.
 
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicBool, fence};
+
 use rustix_futex_sync::OnceLock;
 
 use crate::clock::Clock;
@@ -16,6 +19,10 @@ pub struct Runtime {
 }
 
 static RUNTIME: OnceLock<Runtime> = OnceLock::new();
+/// What the program last asked for.
+static IS_ENABLED: AtomicBool = AtomicBool::new(false);
+/// A thread has asked for a ring. Until then the hooks can stay off if threads get none by default.
+static HAS_OPTED_IN: AtomicBool = AtomicBool::new(false);
 
 impl Runtime {
     /// `None` before start-up, and in a copy of the runtime that is not the active one.
@@ -28,7 +35,29 @@ impl Runtime {
     }
 
     pub fn set_recording(&self, on: bool) {
-        let on = on && self.settings.log_buf_size != 0;
-        hook_state::set_mode(if on { Mode::Recording } else { Mode::Off });
+        IS_ENABLED.store(on, SeqCst);
+        self.update_mode();
+    }
+
+    /// Has a thread recorded that was given a ring at its own request.
+    pub fn opt_in(&self) {
+        HAS_OPTED_IN.store(true, SeqCst);
+        self.update_mode();
+    }
+
+    fn should_record(&self) -> bool {
+        IS_ENABLED.load(SeqCst) && (self.settings.log_buf_size != 0 || HAS_OPTED_IN.load(SeqCst))
+    }
+
+    /// Another thread may change its mind meanwhile, and must not be overruled.
+    fn update_mode(&self) {
+        loop {
+            let on = self.should_record();
+            hook_state::set_mode(if on { Mode::Recording } else { Mode::Off });
+            fence(SeqCst);
+            if on == self.should_record() {
+                return;
+            }
+        }
     }
 }

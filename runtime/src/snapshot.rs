@@ -24,8 +24,8 @@ pub fn take(since: Ticks) -> Option<Vec<u8>> {
 }
 
 fn copy_rings(process: &Process) -> Result<Vec<RingExcerpt>, OutOfMemory> {
-    let mut rings = process.rings.lock();
-    process.collector.run_if_due(&mut rings);
+    process.collector.run_if_needed(&process.rings);
+    let rings = process.rings.lock();
     let mut threads = Vec::new();
     for ring in rings.iter() {
         if let Some(excerpt) = ring.copy()? {

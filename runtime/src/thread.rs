@@ -44,32 +44,25 @@ pub fn attach(_blocked: &SignalsBlocked) -> Option<&'static Process> {
 fn replace_ring(process: &'static Process) {
     static FAILED: WarnOnce = WarnOnce::new();
 
-    let default_size = process.runtime.settings.log_buf_size;
     let log_buf_size = match this_thread().log_buf_size.get() {
-        0 => default_size,
+        0 => process.runtime.settings.log_buf_size,
         chosen => chosen,
     };
-    collect_if_due(process);
+    process.collector.run_if_needed(&process.rings);
     let had_ring = process.rings.has_own_ring();
-    if default_size == 0 || !LOG_BUF_SIZES.contains(&log_buf_size) {
+    if !LOG_BUF_SIZES.contains(&log_buf_size) {
         process.rings.drop_own_ring();
     } else if let Err(error) = process.rings.replace_own_ring(log_buf_size as u32) {
         let cause = Cause(error);
         FAILED.warn(format_args!("cannot give a thread a ring of 2^{log_buf_size} bytes: {cause}"));
         if !had_ring {
             this_thread().ignore();
+            process.registry.header().shortfalls.threads_without_ring.fetch_add(1, Relaxed);
         }
     }
     process.runtime.exit_key.arm();
-    if had_ring && let Some(mut rings) = process.rings.try_lock() {
-        process.collector.run(&mut rings);
-    }
-}
-
-/// A thread that starts or ends must not wait for a snapshot, so this gives way to one.
-fn collect_if_due(process: &Process) {
-    if let Some(mut rings) = process.rings.try_lock() {
-        process.collector.run_if_due(&mut rings);
+    if had_ring {
+        process.collector.run(&process.rings);
     }
 }
 
@@ -93,6 +86,9 @@ pub fn set_log_buf_size(log_buf_size: u64) {
     this_thread().log_buf_size.set(log_buf_size.max(1));
     if let Some(process) = Process::open() {
         replace_ring(process);
+        if process.rings.has_own_ring() {
+            process.runtime.opt_in();
+        }
     }
 }
 
@@ -116,13 +112,21 @@ pub fn record_exit() {
 /// The destructor of the exit key. The thread keeps its ring, as its other destructors may be traced.
 pub extern "C" fn on_exit(_value: *mut c_void) {
     record_exit();
-    let _blocked = SignalsBlocked::new();
+    let blocked = SignalsBlocked::new();
     let Some(process) = Process::if_open() else { return };
     let marked = process.rings.with_own_ring(|ring| {
         ring.set_name(syscalls::own_thread_name());
-        ring.exited.store(clock::now().0, Relaxed);
+        process.collector.mark_ended(ring);
     });
-    if marked.is_some() {
-        collect_if_due(process);
+    if marked.is_none() {
+        return;
+    }
+    process.collector.run_if_needed(&process.rings);
+    drop(blocked);
+    // No ring is freed before a follower has read it, so threads must not end faster than that.
+    if process.registry.header().followed.load(Relaxed) != 0
+        && process.collector.is_over_allowance()
+    {
+        await_follower(process, RingHeader::has_unread_slots);
     }
 }

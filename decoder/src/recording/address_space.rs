@@ -1,5 +1,7 @@
 //! From an address in a process, at a time, to the function that was there.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use funtrace_format::clock::Ticks;
@@ -9,68 +11,94 @@ use super::functions::Functions;
 use super::parse::Snapshot;
 use crate::rebuild::Callee;
 
-/// A segment of code that was mapped into the process.
+/// What a range of addresses held for a while.
 #[derive(Clone, Copy)]
-struct LoadedSegment {
-    start: u64,
-    end: u64,
+struct Occupant {
+    /// `None` if the process no longer knew.
+    module: Option<usize>,
     file_offset: u64,
-    module: usize,
     /// Nothing else ran at these addresses until then.
     until: Ticks,
     /// When it was unmapped.
     gone: Ticks,
 }
 
+impl Occupant {
+    fn order(&self) -> (Ticks, Ticks) {
+        (self.until, self.gone)
+    }
+}
+
+/// The addresses of a segment of code.
+struct CodeRange {
+    start: u64,
+    end: u64,
+    /// In the order of time.
+    occupants: Vec<Occupant>,
+}
+
 /// The code that one process had, over all its snapshots.
 pub struct AddressSpace<'a> {
     functions: &'a Functions<'a>,
     /// Ordered by start address.
-    loaded: Vec<LoadedSegment>,
-    /// The size of the largest segment, which bounds the search for an address.
+    ranges: Vec<CodeRange>,
+    /// The size of the largest range, which bounds the search for an address.
     longest: u64,
 }
 
 impl<'a> AddressSpace<'a> {
     pub fn new(functions: &'a Functions<'a>, snapshots: &[&Snapshot]) -> AddressSpace<'a> {
-        let mut loaded = Vec::new();
+        let mut by_addresses: BTreeMap<_, Vec<Occupant>> = BTreeMap::new();
         for snapshot in snapshots {
             let taken = snapshot.taken();
-            loaded.extend(snapshot.segments().into_iter().map(|segment| LoadedSegment {
-                start: segment.start,
-                end: segment.end,
-                file_offset: segment.file_offset,
-                module: functions.module_of(&segment),
-                until: segment.gone.min(taken),
-                gone: segment.gone,
-            }));
+            for segment in snapshot.segments() {
+                by_addresses.entry((segment.start, segment.end)).or_default().push(Occupant {
+                    module: (!segment.is_forgotten()).then(|| functions.module_of(&segment)),
+                    file_offset: segment.file_offset,
+                    until: segment.gone.min(taken),
+                    gone: segment.gone,
+                });
+            }
         }
-        // A segment that snapshots in a row agree on is kept once, with the last time.
-        loaded.sort_unstable_by_key(|segment| {
-            (segment.start, segment.gone, std::cmp::Reverse(segment.until))
-        });
-        loaded.dedup_by_key(|segment| (segment.start, segment.gone, segment.module));
-        let longest = loaded.iter().map(|segment| segment.end.saturating_sub(segment.start)).max();
-        AddressSpace { functions, loaded, longest: longest.unwrap_or(0) }
+        let mut ranges = Vec::new();
+        for ((start, end), mut occupants) in by_addresses {
+            // A segment that snapshots in a row agree on is kept once, with the last time.
+            occupants.sort_unstable_by_key(|occupant| (occupant.gone, Reverse(occupant.until)));
+            occupants.dedup_by_key(|occupant| (occupant.gone, occupant.module));
+            // Another snapshot may know what one had forgotten.
+            occupants
+                .sort_unstable_by_key(|occupant| (occupant.order(), occupant.module.is_none()));
+            ranges.push(CodeRange { start, end, occupants });
+        }
+        let longest = ranges.iter().map(|range| range.end.saturating_sub(range.start)).max();
+        AddressSpace { functions, ranges, longest: longest.unwrap_or(0) }
     }
 
     /// The function, and the times for which it is the answer.
     fn look_up(&self, address: u64, time: Ticks) -> (Callee, RangeInclusive<Ticks>) {
         let first = self
-            .loaded
-            .partition_point(|segment| segment.start.saturating_add(self.longest) <= address);
-        let candidates = self.loaded[first..].iter().take_while(|segment| segment.start <= address);
-        let mut containing: Vec<_> = candidates.filter(|segment| address < segment.end).collect();
-        containing.sort_unstable_by_key(|segment| segment.until);
-        let Some(last) = containing.len().checked_sub(1) else {
+            .ranges
+            .partition_point(|range| range.start.saturating_add(self.longest) <= address);
+        let candidates = self.ranges[first..].iter().take_while(|range| range.start <= address);
+        // Only the occupants nearest to `time` matter, and a range can have thousands.
+        let mut nearest = Vec::new();
+        for CodeRange { start, occupants, .. } in candidates.filter(|range| address < range.end) {
+            let next = occupants.partition_point(|occupant| occupant.until < time);
+            let around = occupants[next.saturating_sub(2)..].iter().take(4);
+            nearest.extend(around.map(|occupant| (occupant, address - start)));
+        }
+        nearest.sort_by_key(|(occupant, _)| (occupant.order(), occupant.module.is_none()));
+        let Some(last) = nearest.len().checked_sub(1) else {
             return (self.functions.at_bare_address(address), Ticks(0)..=Ticks::NEVER);
         };
-        let chosen = containing.partition_point(|segment| segment.until < time).min(last);
-        let LoadedSegment { start, file_offset, module, until, .. } = *containing[chosen];
-        let from = chosen
-            .checked_sub(1)
-            .map_or(0, |earlier| containing[earlier].until.0.saturating_add(1));
-        let callee = self.functions.in_module(module, (address - start).wrapping_add(file_offset));
+        let chosen = nearest.partition_point(|(occupant, _)| occupant.until < time).min(last);
+        let (&Occupant { module, file_offset, until, .. }, distance) = nearest[chosen];
+        let from =
+            chosen.checked_sub(1).map_or(0, |earlier| nearest[earlier].0.until.0.saturating_add(1));
+        let callee = match module {
+            Some(module) => self.functions.in_module(module, distance.wrapping_add(file_offset)),
+            None => self.functions.at_bare_address(address),
+        };
         (callee, Ticks(from)..=if chosen == last { Ticks::NEVER } else { until })
     }
 

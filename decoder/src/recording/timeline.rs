@@ -135,8 +135,9 @@ pub fn build(
                     median: scale.duration(median),
                 });
             }
-            let warnings = String::from_utf8_lossy(snapshot.chunk(chunk::WARNINGS));
-            trace.warnings.extend(warnings.lines().map(str::to_owned));
+            for (_, text) in snapshot.chunks.iter().filter(|(tag, _)| *tag == chunk::WARNINGS) {
+                trace.warnings.extend(String::from_utf8_lossy(text).lines().map(str::to_owned));
+            }
         }
         contexts.push((ProcessContext { space, culled, scale, unknown }, snapshots));
     }

@@ -26,7 +26,8 @@ struct ProgramHeader {
     kind: u32,
     flags: u32,
     file_offset: u64,
-    _addresses: [u64; 2],
+    address: u64,
+    _physical_address: u64,
     file_size: u64,
     memory_size: u64,
     _alignment: u64,
@@ -36,6 +37,12 @@ const PT_LOAD: u32 = 1;
 const PT_NOTE: u32 = 4;
 const PF_X: u32 = 1;
 const NT_GNU_BUILD_ID: u32 = 3;
+
+impl ProgramHeader {
+    fn is_code(&self) -> bool {
+        self.flags & PF_X != 0
+    }
+}
 
 /// The start of an ELF file, mapped at `address`.
 pub struct Elf<'a, P> {
@@ -75,20 +82,74 @@ impl<'a, P: ProcessMemory> Elf<'a, P> {
         &buffer[found.unwrap_or_default()]
     }
 
-    /// Writes the executable segments that begin in `mapping`.
+    fn loads(&self) -> impl Iterator<Item = ProgramHeader> {
+        self.program_headers().filter(|header| header.kind == PT_LOAD)
+    }
+
+    /// The loadable segments with the address of each, given that the module starts here.
+    fn placed_loads(&self) -> impl Iterator<Item = (u64, ProgramHeader)> {
+        let mut base = None;
+        self.loads().map(move |header| {
+            let base = *base.get_or_insert(header.address.wrapping_sub(header.file_offset));
+            (self.address.wrapping_add(header.address.wrapping_sub(base)), header)
+        })
+    }
+
+    pub fn has_code_in(&self, mapping: &Mapping) -> bool {
+        self.placed_loads().any(|(start, header)| {
+            let end = start.saturating_add(header.memory_size);
+            header.is_code() && start < mapping.end && mapping.start < end
+        })
+    }
+
+    /// If the module starts with code, the file that one of the `later` mappings has its data from.
+    pub fn path_of_data<'m>(
+        &self,
+        later: impl Iterator<Item = Mapping<'m>> + Clone,
+    ) -> Option<&'m [u8]> {
+        let mut loads = self.placed_loads();
+        loads.next().filter(|(_, first)| first.is_code())?;
+        loads.find_map(|(start, header)| {
+            let mapping = later.clone().find(|mapping| start < mapping.end)?;
+            let offset = mapping.file_offset.wrapping_add(start.checked_sub(mapping.start)?);
+            (mapping.is_from_a_file() && offset == header.file_offset).then_some(mapping.path)
+        })
+    }
+
+    /// Writes the executable segments that begin in `mapping`, which is of this file.
     pub fn write_segments(
         &self,
         mapping: &Mapping,
         table: &mut Vec<u8>,
     ) -> Result<(), OutOfMemory> {
+        let place = |header: ProgramHeader| {
+            let distance = header.file_offset.wrapping_sub(mapping.file_offset);
+            (mapping.start.wrapping_add(distance), header)
+        };
+        self.write_code(self.loads().map(place), mapping, table)
+    }
+
+    /// The same for a mapping that holds a copy of the code, and so tells no offset.
+    pub fn write_moved_segments(
+        &self,
+        mapping: &Mapping,
+        table: &mut Vec<u8>,
+    ) -> Result<(), OutOfMemory> {
+        self.write_code(self.placed_loads(), mapping, table)
+    }
+
+    fn write_code(
+        &self,
+        loads: impl Iterator<Item = (u64, ProgramHeader)>,
+        mapping: &Mapping,
+        table: &mut Vec<u8>,
+    ) -> Result<(), OutOfMemory> {
         let mut buffer = <[u8; 512]>::new_zeroed();
         let build_id = self.build_id(&mut buffer);
-        for header in self.program_headers() {
-            let ProgramHeader { kind, flags, file_offset, memory_size, .. } = header;
-            let start = mapping.start.wrapping_add(file_offset.wrapping_sub(mapping.file_offset));
-            if kind == PT_LOAD && flags & PF_X != 0 && (mapping.start..mapping.end).contains(&start)
-            {
-                let end = start.saturating_add(memory_size);
+        for (start, header) in loads {
+            if header.is_code() && mapping.contains(start) {
+                let end = start.saturating_add(header.memory_size);
+                let file_offset = header.file_offset;
                 Segment { start, end, file_offset, build_id, ..mapping.segment() }.write(table)?;
             }
         }

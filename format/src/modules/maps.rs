@@ -14,8 +14,21 @@ pub struct Mapping<'a> {
 }
 
 impl<'a> Mapping<'a> {
+    /// Whether it can be run, and is not one of the kernel's own such as `[vdso]`.
+    pub fn is_code(&self) -> bool {
+        self.permissions.contains(&b'x') && !self.path.starts_with(b"[v")
+    }
+
+    pub fn is_from_a_file(&self) -> bool {
+        !self.path.is_empty() && !self.path.starts_with(b"[")
+    }
+
     pub fn is_code_from_a_file(&self) -> bool {
-        self.permissions.contains(&b'x') && !self.path.is_empty() && !self.path.starts_with(b"[")
+        self.is_code() && self.is_from_a_file()
+    }
+
+    pub fn contains(&self, address: u64) -> bool {
+        (self.start..self.end).contains(&address)
     }
 
     /// The segment, as far as it can be told without the ELF headers.
@@ -33,7 +46,7 @@ pub fn mappings(text: &[u8]) -> impl Iterator<Item = Mapping<'_>> + Clone {
         let mut range = fields.next()?.split(|&byte| byte == b'-');
         let (start, end) = (hex(range.next()?)?, hex(range.next()?)?);
         let (permissions, file_offset) = (fields.next()?, hex(fields.next()?)?);
-        let path = fields.nth(2).unwrap_or_default().trim_ascii();
+        let path = fields.nth(2).unwrap_or_default().trim_ascii_start();
         let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
         Some(Mapping { start, end, permissions, file_offset, path })
     })

@@ -3,12 +3,15 @@
 mod elf;
 mod maps;
 mod scan;
+#[cfg(test)]
+mod tests;
 
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::buffer::{Append, OutOfMemory};
+use crate::buffer::{Append, OutOfMemory, push};
 use crate::clock::Ticks;
 pub use maps::{Mapping, mappings};
 pub use scan::scan;
@@ -16,13 +19,20 @@ pub use scan::scan;
 /// A record of `SEGMENTS`. The build-id and the path follow it.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct StoredSegment {
-    start: u64,
-    end: u64,
+pub(crate) struct StoredSegment {
+    pub start: u64,
+    pub end: u64,
     file_offset: u64,
-    gone: Ticks,
+    pub gone: Ticks,
     build_id_length: u32,
     path_length: u32,
+}
+
+impl StoredSegment {
+    /// The size of the whole record.
+    pub fn size(&self) -> usize {
+        size_of::<StoredSegment>() + self.build_id_length as usize + self.path_length as usize
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +48,16 @@ pub struct Segment<'a> {
 }
 
 impl Segment<'_> {
+    /// Stands for whichever unloaded modules were at these addresses until `gone`.
+    pub fn forgotten(addresses: Range<u64>, gone: Ticks) -> Segment<'static> {
+        let Range { start, end } = addresses;
+        Segment { start, end, file_offset: 0, gone, build_id: &[], path: &[] }
+    }
+
+    pub fn is_forgotten(&self) -> bool {
+        self.path.is_empty()
+    }
+
     pub fn write(&self, table: &mut Vec<u8>) -> Result<(), OutOfMemory> {
         let Segment { start, end, file_offset, gone, build_id, path } = *self;
         let (build_id_length, path_length) = (build_id.len() as u32, path.len() as u32);
@@ -61,13 +81,17 @@ impl Segment<'_> {
         (self.start..self.end).contains(&address)
     }
 
+    pub fn overlaps(&self, other: &Segment) -> bool {
+        self.start < other.end && other.start < self.end
+    }
+
     /// Whether this is the same segment as `old`, though its file may have been moved.
     fn continues(&self, old: &Segment) -> bool {
         let path = if self.build_id.is_empty() { self.path } else { old.path };
         Segment { path, ..*self } == *old
     }
 
-    fn stored_size(&self) -> usize {
+    pub(crate) fn stored_size(&self) -> usize {
         size_of::<StoredSegment>() + self.build_id.len() + self.path.len()
     }
 }
@@ -82,4 +106,33 @@ pub fn segments(mut table: &[u8]) -> impl Iterator<Item = Segment<'_>> + Clone {
         let StoredSegment { start, end, file_offset, gone, .. } = record;
         Some(Segment { start, end, file_offset, gone, build_id, path })
     })
+}
+
+/// A table of those segments that are `wanted`.
+pub fn select(table: &[u8], wanted: impl FnMut(&Segment) -> bool) -> Result<Vec<u8>, OutOfMemory> {
+    let mut selected = Vec::new();
+    segments(table).filter(wanted).try_for_each(|segment| segment.write(&mut selected))?;
+    Ok(selected)
+}
+
+/// What a table would have been at an earlier `time`. It may also list code that came later, but
+/// only at addresses that were unused then.
+pub fn as_of(table: Vec<u8>, time: Ticks) -> Result<Vec<u8>, OutOfMemory> {
+    let was_unloaded = |segment: &Segment| segment.gone < time || segment.is_forgotten();
+    let mut later = Vec::new();
+    for segment in segments(&table).filter(|segment| !was_unloaded(segment)) {
+        push(&mut later, segment)?;
+    }
+    if later.iter().all(Segment::is_loaded) {
+        return Ok(table);
+    }
+    later.sort_unstable_by_key(|segment| (segment.gone, segment.start));
+    let mut earlier = Vec::new();
+    for segment in later {
+        if !segments(&earlier).any(|first| first.overlaps(&segment)) {
+            Segment { gone: Ticks::NEVER, ..segment }.write(&mut earlier)?;
+        }
+    }
+    segments(&table).filter(was_unloaded).try_for_each(|segment| segment.write(&mut earlier))?;
+    Ok(earlier)
 }

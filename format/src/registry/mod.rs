@@ -1,5 +1,7 @@
 //! The registry: where a traced process describes itself and lists its rings.
 
+mod unloads;
+
 use alloc::vec::Vec;
 use core::mem::offset_of;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -11,8 +13,12 @@ use crate::buffer::{OutOfMemory, store_words, zeroed};
 use crate::chunk::{Culling, ThreadName};
 use crate::clock::{ClockPair, Ticks};
 use crate::layout::{Features, LAYOUT_VERSION, READ_ATTEMPTS, Table, clear_missing_fields};
+use crate::modules::{self, segments};
 use crate::schedule::SchedLog;
 use crate::slot::WINDOWS;
+use crate::snapshot::Shortfalls;
+pub use unloads::UNLOAD_LOG_BYTES;
+use unloads::UnloadLog;
 
 pub const MAGIC: [u8; 8] = *b"FUNTRREG";
 
@@ -97,6 +103,12 @@ pub struct RegistryHeader {
     /// Its capacity is the bytes in each of the two copies.
     module_table: Table,
     culling_table: Table,
+    /// Without this log, the module table holds the unloaded segments too.
+    unload_log: Table,
+    pub shortfalls: Shortfalls,
+    pub unload_observer: u64,
+    pub code_lease: AtomicU32,
+    _padding: u32,
 }
 
 /// The [`Place`] of a ring. The listing is free while its address is 0.
@@ -117,6 +129,7 @@ pub struct Registry {
     pub rings: [RingListing; MAX_RINGS],
     /// Two copies, so that one is whole whenever the process dies.
     modules: [[AtomicU64; MODULE_TABLE_BYTES / size_of::<u64>()]; 2],
+    unloads: UnloadLog,
     /// Written by whoever patches the process.
     cullings: [[AtomicU64; size_of::<Culling>() / size_of::<u64>()]; MAX_CULLINGS],
 }
@@ -130,10 +143,22 @@ impl Registry {
         header.ring_table = Table::new(offset_of!(Registry, rings), MAX_RINGS);
         header.module_table = Table::new(offset_of!(Registry, modules), MODULE_TABLE_BYTES);
         header.culling_table = Table::new(offset_of!(Registry, cullings), MAX_CULLINGS);
+        header.unload_log = Table::new(offset_of!(Registry, unloads), UNLOAD_LOG_BYTES);
     }
 
-    /// Replaces the module table. Only one thread may do so at a time.
-    pub fn set_modules(&self, table: &[u8]) {
+    /// Makes the loaded segments of `table` the module table, and adds its others to the log. Only
+    /// one thread may do so at a time.
+    pub fn update_modules(&self, table: &[u8]) -> Result<(), OutOfMemory> {
+        let loaded = modules::select(table, |segment| segment.is_loaded())?;
+        // The log comes first and readers take it last, so they miss no segment.
+        for segment in segments(table).filter(|segment| !segment.is_loaded()) {
+            self.unloads.append(segment)?;
+        }
+        self.set_modules(&loaded);
+        Ok(())
+    }
+
+    fn set_modules(&self, table: &[u8]) {
         let version = self.header.modules_version.load(Relaxed) + 1;
         let copy = version as usize % 2;
         let table = &table[..table.len().min(MODULE_TABLE_BYTES)];
@@ -215,8 +240,24 @@ impl RegistryHeader {
         self.read_items(process, self.culling_offset(0), count)
     }
 
-    /// The module table, in the form of a `SEGMENTS` payload.
+    /// Whether a segment may have been left out of the module table for lack of room.
+    pub fn is_module_table_full(&self) -> bool {
+        const LONG_RECORD: usize = 1024;
+        let length = &self.modules_length[self.modules_version.load(Acquire) as usize % 2];
+        length.load(Acquire) as usize > self.module_table.capacity().saturating_sub(LONG_RECORD)
+    }
+
+    /// The loaded segments and then the unloaded ones, in the form of a `SEGMENTS` payload.
     pub fn read_modules(&self, process: &impl ProcessMemory) -> Result<Vec<u8>, OutOfMemory> {
+        let mut table = self.read_module_table(process)?;
+        // A full table ends in a part of a record.
+        table.truncate(segments(&table).map(|segment| segment.stored_size()).sum());
+        UnloadLog::read(process, self.place, self.unload_log, &mut table)?;
+        Ok(table)
+    }
+
+    /// The same without the log of unloaded segments.
+    pub fn read_module_table(&self, process: &impl ProcessMemory) -> Result<Vec<u8>, OutOfMemory> {
         let version_and_length = || {
             let header = RegistryHeader::read(process, self.place)?;
             let version = header.modules_version.into_inner();

@@ -3,6 +3,7 @@
 use alloc::vec;
 
 use super::*;
+use crate::modules::Segment;
 
 /// A registry at address 0.
 struct Bytes(Vec<u8>);
@@ -45,7 +46,7 @@ fn check_contents(bytes: Vec<u8>) -> RegistryHeader {
     let header = RegistryHeader::read(&process, Place::default()).unwrap();
     assert!(header.is_readable());
     assert_eq!(header.read_rings(&process).unwrap(), [RING]);
-    assert_eq!(header.read_modules(&process).unwrap(), b"table");
+    assert_eq!(header.read_module_table(&process).unwrap(), b"table");
     assert_eq!(header.read_cullings(&process).unwrap(), [CULLING]);
     header
 }
@@ -91,4 +92,67 @@ fn this_releases_registry_reads_back() {
     registry.set_modules(b"table");
     registry.set_cullings(&[CULLING]);
     check_contents(words.as_bytes().to_vec());
+}
+
+/// The registry of this release after `change`, as a reader sees it.
+fn registry_after(change: impl FnOnce(&Registry)) -> (RegistryHeader, Vec<u8>) {
+    let mut words = vec![0u64; size_of::<Registry>() / size_of::<u64>()];
+    let registry = Registry::mut_from_bytes(words.as_mut_bytes()).unwrap();
+    registry.describe_layout();
+    registry.header.magic = MAGIC;
+    change(registry);
+    let process = Bytes(words.as_bytes().to_vec());
+    let header = RegistryHeader::read(&process, Place::default()).unwrap();
+    let modules = header.read_modules(&process).unwrap();
+    (header, modules)
+}
+
+/// The segment that goes at `time`: one of seven libraries, at one of `places` addresses.
+fn unloaded_at(time: u64, places: u64) -> Segment<'static> {
+    let start = 0x10_000 * (1 + time % places);
+    let path = &b"/lib/plugins/abcdefg"[..13 + time as usize % 7];
+    Segment { path, ..Segment::forgotten(start..start + 0x1000, Ticks(time)) }
+}
+
+fn add(registry: &Registry, added: impl Iterator<Item = Segment<'static>>) {
+    let mut table = Vec::new();
+    added.for_each(|segment| segment.write(&mut table).unwrap());
+    registry.update_modules(&table).unwrap();
+}
+
+#[test]
+fn an_unloaded_segment_is_known_or_known_to_be_forgotten() {
+    const UNLOADS: u64 = 12_000;
+    for places in [1, 3, 100] {
+        let all = || (1..=UNLOADS).map(|time| unloaded_at(time, places));
+        let (header, table) = registry_after(|registry| add(registry, all()));
+        assert!(!header.is_module_table_full());
+        let (forgotten, known): (Vec<_>, Vec<_>) =
+            segments(&table).partition(|it| it.is_forgotten());
+        assert!(known.len() > 4000);
+        let overwritten = UNLOADS as usize - known.len();
+        assert!(all().skip(overwritten).collect::<Vec<Segment>>() == known);
+        for old in all().take(overwritten) {
+            let covers = |range: &Segment| {
+                range.start <= old.start && old.end <= range.end && old.gone <= range.gone
+            };
+            assert!(forgotten.iter().any(covers), "{old:?}");
+        }
+    }
+}
+
+#[test]
+fn a_library_that_is_reloaded_in_place_takes_one_record() {
+    let reloads = (1..=10_000).map(|count| unloaded_at(7 * count, 1));
+    let (_, table) = registry_after(|registry| add(registry, reloads));
+    assert_eq!(segments(&table).collect::<Vec<_>>(), [unloaded_at(70_000, 1)]);
+}
+
+#[test]
+fn a_full_module_table_says_so_and_spoils_no_other_record() {
+    let loaded = (1..6000).map(|time| Segment { gone: Ticks::NEVER, ..unloaded_at(time, 6000) });
+    let gone = unloaded_at(1, 1);
+    let (header, table) = registry_after(|registry| add(registry, loaded.chain([gone])));
+    assert!(header.is_module_table_full());
+    assert_eq!(segments(&table).last(), Some(gone));
 }

@@ -78,6 +78,10 @@ pub struct RingHeader {
     slots_offset: u64,
     followed_offset: u64,
     durations_offset: u64,
+    /// 1 once the thread is gone, and any slots that it never reached are unmapped.
+    pub trimmed: AtomicU64,
+    /// The TSC when the runtime last saw the thread being renamed, or 0.
+    pub renamed: AtomicU64,
 }
 
 impl RingHeader {

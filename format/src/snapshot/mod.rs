@@ -1,17 +1,20 @@
 //! From a process's registry and rings to the chunks of a snapshot.
 
+mod shortfalls;
+
 use alloc::vec::Vec;
 
 use crate::buffer::{Append, Lossy, OutOfMemory, push, until_nul};
 use crate::chunk::{self, Culling, RingInfo, SnapshotInfo, ThreadId};
 use crate::clock::Ticks;
 use crate::event::{StoredEvent, StoredMark};
-use crate::modules::segments;
+use crate::modules::{self, segments};
 use crate::record;
 use crate::registry::{Place, ProcessMemory, RegistryHeader};
 use crate::ring::RingExcerpt;
 use crate::schedule::{self, TimeWindow};
 use crate::slot::WINDOWS;
+pub use shortfalls::Shortfalls;
 
 /// What was copied from a process, before it is turned into chunks.
 pub struct Snapshot {
@@ -65,7 +68,7 @@ impl Snapshot {
         for thread in &mut threads {
             thread.name = process.thread_name(thread.tid).unwrap_or(thread.name);
         }
-        let modules = header.read_modules(process)?;
+        let modules = modules::as_of(header.read_modules(process)?, taken)?;
         let cullings = header.read_cullings(process)?;
         let schedule = schedule::SchedExcerpt::default();
         Ok(Some(Snapshot { header, taken, threads, modules, cullings, schedule }))
@@ -117,6 +120,7 @@ impl Snapshot {
         if !self.cullings.is_empty() {
             chunk::write(out, chunk::CULLINGS, &self.cullings[..])?;
         }
+        shortfalls::write_warnings(self, out)?;
         self.schedule.write(out)?;
         let windows = self.header.windows();
         self.threads.iter().try_for_each(|thread| self.write_thread(out, thread, &windows))
