@@ -3,6 +3,7 @@
 pub mod code;
 pub mod cull;
 mod environment;
+pub mod incidents;
 mod notice;
 pub mod process;
 pub mod supervisor;
