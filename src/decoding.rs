@@ -1,8 +1,9 @@
-//! The options with which commands turn a FUNTRACE file into a `Trace`.
+//! The options with which commands turn a FUNTRACE file or a Chrome trace into a `Trace`.
 
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use funtrace_analysis::Loader;
 use funtrace_decoder::filter::Filter;
 use funtrace_decoder::names::{Pattern, SourcePattern};
 use funtrace_decoder::output::{Naming, printable};
@@ -117,7 +118,7 @@ impl DecodingOptions {
                 hidden_sources: filter.hide_source,
             },
             search: names.symbols.search()?,
-            naming: Naming { with_module: names.executable_file_info },
+            naming: Naming { with_module: names.executable_file_info, as_written: false },
         })
     }
 }
@@ -133,11 +134,35 @@ impl Decoding {
     /// Decodes and filters a recording, and prints its warnings.
     pub fn trace(&self, recording: &Recording) -> Result<Trace> {
         let progress = Progress::start("decoding");
-        let has_calls = |trace: &Trace| trace.threads.iter().any(|thread| !thread.calls.is_empty());
         let whole = recording.trace(&self.selection, &self.search)?;
+        drop(progress);
+        Ok(self.filtered(whole))
+    }
+
+    /// Reads and filters a Chrome trace, prints its warnings, and adapts the naming to it.
+    pub fn chrome_trace(&mut self, file: &Path) -> Result<Trace> {
+        let name = file.display();
+        let threads = self.selection.threads.clone();
+        ensure!(
+            self.selection == Selection { threads: threads.clone(), ..Selection::default() },
+            "{name} is a Chrome trace, which has no snapshots or ticks; cut it with --from and --to"
+        );
+        let progress = Progress::start(format_args!("reading {name}"));
+        let (mut whole, marks) = Loader::default().load_chrome_trace(file)?;
+        drop(progress);
+        self.naming.as_written = marks.is_foreign;
+        if marks.is_foreign {
+            say(format_args!("{name}: only slices are kept, without their `args`"));
+        }
+        whole.threads.retain(|thread| threads.is_empty() || threads.contains(&thread.tid));
+        whole.schedule.retain_threads(|tid| threads.is_empty() || threads.contains(&tid));
+        Ok(self.filtered(whole))
+    }
+
+    fn filtered(&self, whole: Trace) -> Trace {
+        let has_calls = |trace: &Trace| trace.threads.iter().any(|thread| !thread.calls.is_empty());
         let had_calls = has_calls(&whole);
         let trace = self.filter.apply(whole);
-        drop(progress);
         warn(&trace.warnings);
         if !has_calls(&trace) {
             warn(&[if had_calls {
@@ -146,7 +171,7 @@ impl Decoding {
                 "the trace has no calls"
             }]);
         }
-        Ok(trace)
+        trace
     }
 }
 

@@ -34,7 +34,10 @@ pub fn finish(outcome: anyhow::Result<ExitCode>) -> ExitCode {
     })
 }
 
-/// Prints progress, a warning or an error on stderr, which may be closed.
+/// Prints progress, a warning or an error on stderr, which may be closed. The message may quote
+/// any name or path, so control characters other than line ends are spelt out.
 pub fn say(message: impl std::fmt::Display) {
-    let _ = writeln!(io::stderr(), "funtrace: {message}");
+    let message = message.to_string();
+    let lines: Vec<_> = message.split('\n').map(funtrace_decoder::output::printable).collect();
+    let _ = writeln!(io::stderr(), "funtrace: {}", lines.join("\n"));
 }

@@ -4,10 +4,11 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use funtrace_decoder::output::printable;
+use funtrace_decoder::parallel::thread_builder;
 
 /// Work that ends sooner than this shows nothing.
 const PERIOD: Duration = Duration::from_millis(250);
@@ -24,11 +25,13 @@ impl Progress {
     pub fn start(what: impl std::fmt::Display) -> Progress {
         let bytes = Arc::new(AtomicU64::new(0));
         let can_erase = std::env::var_os("TERM").is_none_or(|term| term != "dumb");
-        let painter = (io::stderr().is_terminal() && can_erase).then(|| {
+        let start_painter = || {
             let (stop, stopped) = mpsc::channel();
             let (what, bytes) = (printable(&what.to_string()).into_owned(), Arc::clone(&bytes));
-            (stop, thread::spawn(move || paint(&what, &bytes, &stopped)))
-        });
+            let painter = thread_builder().ok()?.spawn(move || paint(&what, &bytes, &stopped));
+            Some((stop, painter.ok()?))
+        };
+        let painter = if io::stderr().is_terminal() && can_erase { start_painter() } else { None };
         Progress { bytes, painter }
     }
 

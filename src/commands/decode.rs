@@ -6,9 +6,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use funtrace_decoder::Recording;
-use funtrace_decoder::output::{self, printable};
+use funtrace_analysis::load::is_chrome_trace;
+use funtrace_decoder::output::{self, Naming, printable};
 use funtrace_decoder::recording::{self, CaptureSummary, ThreadSummary};
+use funtrace_decoder::{Recording, Trace};
 
 use crate::decoding::{Decoding, DecodingOptions, open_recording, warn};
 use crate::destination::Destination;
@@ -20,11 +21,13 @@ Examples:
   funtrace decode funtrace.raw -o trace.pftrace --hide std:: --min-duration 1us
   funtrace decode funtrace.raw --format tree --function handle_request | less";
 
+const NOT_TEXT: &str = "this format is not text: name a file with -o";
+
 /// Turn snapshots into a timeline
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A FUNTRACE file, gzipped or not
+    /// A FUNTRACE file or a Chrome trace, gzipped or not
     file: PathBuf,
     /// Write a file for each snapshot: BASENAME.json, BASENAME.1.json, ...
     basename: Option<PathBuf>,
@@ -107,6 +110,16 @@ impl Args {
             "the raw format holds events, not calls: narrow it with --samples, --threads or \
              --max-event-age"
         );
+        if is_chrome_trace(&file) {
+            let format = format.of_calls().filter(|_| !dry && basename.is_none()).with_context(|| {
+                let file = file.display();
+                format!("{file} is a Chrome trace; --dry, BASENAME and the raw format need a FUNTRACE file")
+            })?;
+            let to = Destination::open(output.as_deref(), &file)?;
+            ensure!(format != output::Format::Perfetto || !to.is_terminal(), NOT_TEXT);
+            write_calls(&decoding.chrome_trace(&file)?, decoding.naming, format, to)?;
+            return Ok(ExitCode::SUCCESS);
+        }
         let recording = open_recording(&file)?;
 
         if dry {
@@ -146,14 +159,10 @@ fn write(
     to: Destination,
 ) -> Result<()> {
     let is_binary = matches!(format, Format::Perfetto | Format::Raw);
-    ensure!(!(is_binary && to.is_terminal()), "this format is not text: name a file with -o");
+    ensure!(!(is_binary && to.is_terminal()), NOT_TEXT);
     let Decoding { selection, search, naming, .. } = decoding;
     if let Some(format) = format.of_calls() {
-        let trace = decoding.trace(recording)?;
-        to.write(|out| Ok(format.write(&trace, *naming, out)?))?;
-        for omission in format.omissions(&trace) {
-            say(omission);
-        }
+        write_calls(&decoding.trace(recording)?, *naming, format, to)?;
     } else {
         warn(&to.write(
             |mut out| match recording.write_with_symbols(selection, search, &mut out) {
@@ -163,6 +172,17 @@ fn write(
             },
         )?);
     }
+    Ok(())
+}
+
+fn write_calls(
+    trace: &Trace,
+    naming: Naming,
+    format: output::Format,
+    to: Destination,
+) -> Result<()> {
+    to.write(|out| Ok(format.write(trace, naming, out)?))?;
+    format.omissions(trace).iter().for_each(say);
     Ok(())
 }
 

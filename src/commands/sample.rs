@@ -96,18 +96,11 @@ impl Args {
 
     /// Runs the program under perf, which exits as the program did.
     fn record(&self, data: &Path) -> anyhow::Result<ExitStatus> {
-        let mut perf = Command::new(&self.perf_bin);
-        // Names are looked up at once, so build-ids are not needed. Small buffers let many runs share
-        // the memory that a user may lock. Watching for BPF programs would delay the exit by a second.
-        perf.args([
-            "record",
-            "-g",
-            "--quiet",
-            "--no-buildid",
-            "--no-buildid-cache",
-            "--no-bpf-event",
-            "--mmap-pages=64",
-        ]);
+        let mut perf = self.perf_record(data);
+        if !self.may_record_kernel_stacks(&data.with_extension("probe")) {
+            // perf falls back to user mode by itself, but goes on asking for the kernel's stacks.
+            perf.arg("--user-callchains");
+        }
         perf.arg(match self.period {
             Some(period) => format!("--count={period}"),
             None => format!("--freq={}", self.frequency),
@@ -115,7 +108,7 @@ impl Args {
         let events =
             if self.events.is_empty() { self.default_events() } else { self.events.clone() };
         perf.args(events.iter().map(|event| format!("--event={event}")));
-        perf.arg("--output").arg(data).arg("--").args(&self.command);
+        perf.arg("--").args(&self.command);
 
         let mut child = Child::spawn(perf)?;
         loop {
@@ -125,6 +118,21 @@ impl Args {
             }
             let _ = poll(&mut [PollFd::new(&child.descriptor(), PollFlags::IN)], None);
         }
+    }
+
+    fn perf_record(&self, data: &Path) -> Command {
+        let mut perf = Command::new(&self.perf_bin);
+        // Names are looked up at once, so build-ids are not needed. Small buffers let many runs share
+        // the memory that a user may lock. Watching for BPF programs would delay the exit by a second.
+        perf.args(["record", "-g", "--quiet", "--no-buildid", "--no-buildid-cache"]);
+        perf.args(["--no-bpf-event", "--mmap-pages=64", "--output"]).arg(data);
+        perf
+    }
+
+    fn may_record_kernel_stacks(&self, scratch: &Path) -> bool {
+        let mut probe = self.perf_record(scratch);
+        probe.args(["--event=cpu-clock", "true"]).stdin(Stdio::null());
+        probe.output().is_ok_and(|output| output.status.success())
     }
 
     fn default_events(&self) -> Vec<String> {

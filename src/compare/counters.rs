@@ -156,8 +156,8 @@ struct Counts {
 
 impl Counts {
     fn read(path: &Path) -> anyhow::Result<Counts> {
-        let text =
-            fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let text = funtrace_files::text::read(path)
+            .with_context(|| format!("cannot read {}", path.display()))?;
         Ok(Counts::parse(&text))
     }
 

@@ -148,7 +148,7 @@ impl Figures {
     /// A row for each run, and a column for each figure.
     pub fn csv(&self, versions: [&Version; 2]) -> anyhow::Result<Vec<u8>> {
         let mut writer = csv::Writer::from_writer(Vec::new());
-        let text = |text: &str| escape::spreadsheet(text).into_owned();
+        let text = escape::spreadsheet;
         let names = self.all.iter().map(|figure| figure.name.as_str());
         writer.write_record(["side", "label", "run"].into_iter().chain(names).map(text))?;
         let mut counts = [0, 0];

@@ -41,7 +41,8 @@ fn stop_job_on(mut signals: Signals) {
     let mut arrivals = signals.forever();
     arrivals.next();
     signal_job(Signal::TERM);
-    thread::spawn(|| {
+    // Without this thread, it takes a second signal.
+    let _ = thread::Builder::new().spawn(|| {
         loop {
             thread::sleep(GRACE_PERIOD);
             signal_job(Signal::KILL);

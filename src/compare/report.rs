@@ -168,7 +168,7 @@ impl Report {
     }
 
     pub fn save(&self, results: &Results) -> anyhow::Result<()> {
-        results.write("summary.json", format!("{:#}\n", self.json()))?;
+        results.write("summary.json", escape::printable_json(format!("{:#}\n", self.json())))?;
         results.write("report.md", self.markdown())
     }
 

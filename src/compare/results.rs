@@ -125,7 +125,7 @@ impl Results {
                 "kernel": kernel.as_deref().map(str::trim),
             },
         });
-        self.write(METADATA, format!("{metadata:#}\n"))
+        self.write(METADATA, funtrace_decoder::output::printable_json(format!("{metadata:#}\n")))
     }
 }
 

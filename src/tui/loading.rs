@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Weak};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use funtrace_analysis::load::Progress;
 use funtrace_analysis::{CallTree, Loader};
+use funtrace_decoder::parallel::thread_builder;
 
 use super::Message;
 
@@ -27,7 +28,7 @@ pub struct Loading {
 }
 
 impl Loading {
-    pub fn start(input: PathBuf, loader: Loader, sender: Sender<Message>) -> Loading {
+    pub fn start(input: PathBuf, loader: Loader, sender: Sender<Message>) -> io::Result<Loading> {
         let loader = Arc::new(loader);
         let running = Arc::new(());
         let loading = Loading {
@@ -36,13 +37,13 @@ impl Loading {
             sender: sender.clone(),
             next_preview: Some(Instant::now()),
         };
-        thread::spawn(move || {
+        thread_builder()?.spawn(move || {
             let input = loader.load(&input);
             drop(running);
             let tree = input.map(|input| CallTree::new(input.into_profile()));
             let _ = sender.send(Message::Loaded(tree));
-        });
-        loading
+        })?;
+        Ok(loading)
     }
 
     pub fn progress(&self) -> Progress {
@@ -57,7 +58,7 @@ impl Loading {
         let running = self.running.clone();
         let sender = self.sender.clone();
         loader.monitor.request_partial();
-        thread::spawn(move || {
+        let preview = move || {
             while running.strong_count() > 0 {
                 if let Some(profile) = loader.monitor.take_partial() {
                     let _ = sender.send(Message::Preview(CallTree::new(profile)));
@@ -65,7 +66,9 @@ impl Loading {
                 }
                 thread::sleep(POLL_INTERVAL);
             }
-        });
+        };
+        // Without a thread for it, there are no previews.
+        let _ = thread_builder().and_then(|thread| thread.spawn(preview));
     }
 
     /// Sets the time of the next preview by what this one cost, from the reader's pause until now.

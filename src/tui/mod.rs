@@ -16,17 +16,19 @@ mod tests;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
-use std::{io, iter, mem, thread};
+use std::{io, iter, mem};
 
 use anyhow::Context;
 use funtrace_analysis::load::LoadError;
 use funtrace_analysis::{CallTree, Loader};
+use funtrace_decoder::parallel::thread_builder;
 use ratatui::crossterm::event::{self, Event};
 
 use app::App;
 use keys::Request;
 use loading::Loading;
 use screen::Screen;
+pub use screen::restore as restore_terminal;
 
 /// How often the header is redrawn during a load.
 const TICK: Duration = Duration::from_millis(50);
@@ -44,8 +46,9 @@ pub fn browse(input: PathBuf, loader: Loader, has_color: bool) -> anyhow::Result
     let mut screen = Screen::enter().context("cannot set up the terminal")?;
     screen.draw(&mut app)?;
     let (sender, messages) = mpsc::channel();
-    forward_input(sender.clone());
-    let mut loading = Loading::start(input, loader, sender);
+    let mut loading = forward_input(sender.clone())
+        .and_then(|()| Loading::start(input, loader, sender))
+        .context("cannot start a thread; `funtrace report` needs none")?;
 
     loop {
         let first = messages.recv_timeout(if app.is_loading { TICK } else { Duration::MAX });
@@ -77,13 +80,14 @@ pub fn browse(input: PathBuf, loader: Loader, has_color: bool) -> anyhow::Result
     }
 }
 
-fn forward_input(sender: Sender<Message>) {
-    thread::spawn(move || while sender.send(Message::Input(event::read())).is_ok() {});
+fn forward_input(sender: Sender<Message>) -> io::Result<()> {
+    let forward = move || while sender.send(Message::Input(event::read())).is_ok() {};
+    thread_builder()?.spawn(forward).map(drop)
 }
 
-/// Frees a tree on another thread, because a large one would make the screen stall.
+/// Frees a tree on another thread if it can, because a large one would make the screen stall.
 fn discard(tree: CallTree) {
-    thread::spawn(move || drop(tree));
+    let _ = thread_builder().and_then(|thread| thread.spawn(move || drop(tree)));
 }
 
 fn quit(app: App) -> Vec<String> {

@@ -18,7 +18,7 @@ const ENTER: &[u8] = b"\x1b[?1049h\x1b[2J\x1b[?1000h\x1b[?1006h";
 /// Also resets the colours and shows the cursor.
 const LEAVE: &[u8] = b"\x1b[?1006l\x1b[?1000l\x1b[0m\x1b[?1049l\x1b[?25h";
 
-/// SIGBUS comes when a mapped input is cut short, and SIGABRT when memory runs out.
+/// SIGBUS comes when a mapped input is cut short.
 const FATAL_SIGNALS: [Signal; 6] = [
     Signal::SIGHUP,
     Signal::SIGINT,
@@ -84,7 +84,7 @@ fn enter_raw_mode() -> io::Result<()> {
 }
 
 /// Safe in a signal handler.
-fn restore() {
+pub fn restore() {
     if let Some(mode) = ORIGINAL_MODE.get()
         && IS_RAW.swap(false, SeqCst)
     {

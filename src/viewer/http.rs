@@ -13,13 +13,11 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Response<'a> {
     pub content_type: &'static str,
     pub body: Cow<'a, [u8]>,
-    /// Another origin whose pages may read the body.
-    pub shared_with: Option<&'static str>,
 }
 
 impl<'a> Response<'a> {
     pub fn new(content_type: &'static str, body: impl Into<Cow<'a, [u8]>>) -> Response<'a> {
-        Response { content_type, body: body.into(), shared_with: None }
+        Response { content_type, body: body.into() }
     }
 }
 
@@ -51,25 +49,20 @@ pub fn answer<'a>(
 
     let (status, response) = if !is_for_loopback(&lines) {
         ("403 Forbidden", None)
-    } else if !["GET", "HEAD", "OPTIONS"].contains(&method) {
+    } else if !["GET", "HEAD"].contains(&method) {
         ("405 Method Not Allowed", None)
     } else {
         respond(path).map_or(("404 Not Found", None), |response| ("200 OK", Some(response)))
     };
-    let Response { content_type, body, shared_with } =
+    let Response { content_type, body } =
         response.unwrap_or_else(|| Response::new("text/plain", status.as_bytes()));
-    let body = if method == "OPTIONS" { &[] } else { &*body };
-    let mut head = format!(
+    let head = format!(
         "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\n\
          X-Content-Type-Options: nosniff\r\nCache-Control: no-store\r\nConnection: close\r\n",
         body.len()
     );
-    if let Some(origin) = shared_with {
-        head += &format!("Access-Control-Allow-Origin: {origin}\r\n");
-        head += "Access-Control-Allow-Private-Network: true\r\n";
-    }
     stream.write_all((head + "\r\n").as_bytes())?;
-    stream.write_all(if method == "HEAD" { &[] } else { body })
+    stream.write_all(if method == "HEAD" { &[] } else { &body })
 }
 
 /// A web page can make its own host name lead to 127.0.0.1, but its requests then bear that name.

@@ -7,18 +7,21 @@ use std::hash::{BuildHasher, RandomState};
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Result};
+use funtrace_decoder::parallel::thread_builder;
 
 use http::Response;
 pub use local_ui::LocalUi;
 
 const PUBLIC_UI: &str = "https://ui.perfetto.dev";
-/// The one port that the public UI's content policy lets it fetch from.
-const PUBLIC_UI_PORT: u16 = 9001;
-/// On any other port, this page opens the public UI and posts the timeline to it.
+/// A fixed port lets one SSH tunnel serve many runs.
+const DEFAULT_PORT: u16 = 9001;
+/// This page opens the public UI and posts the timeline to it. The UI cannot fetch the timeline
+/// itself, because Chrome asks the user before a public page may reach the loopback address.
 const HANDOVER_PAGE: &str = include_str!("handover.html");
 
 pub struct Timeline {
@@ -43,7 +46,7 @@ impl Site {
         let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
         let listener = match port {
             Some(port) => bind(port).with_context(|| format!("cannot listen on port {port}"))?,
-            None => bind(PUBLIC_UI_PORT).or_else(|_| bind(0)).context("cannot listen on a port")?,
+            None => bind(DEFAULT_PORT).or_else(|_| bind(0)).context("cannot listen on a port")?,
         };
         let secret = RandomState::new().hash_one(());
         let name = timeline.name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
@@ -62,7 +65,6 @@ impl Site {
         let timeline = format!("{origin}{}", self.timeline_path);
         match self.ui {
             Some(_) => format!("{origin}/#!/?url={timeline}"),
-            None if self.port == PUBLIC_UI_PORT => format!("{PUBLIC_UI}/#!/?url={timeline}"),
             None => format!("{timeline}.html"),
         }
     }
@@ -75,9 +77,13 @@ impl Site {
                     thread::sleep(Duration::from_millis(100));
                     continue;
                 };
+                let stream = Arc::new(stream);
                 // If this fails, the browser shows the error or asks again.
                 let answer = move || http::answer(&stream, |path| self.respond(path));
-                let _ = thread::Builder::new().spawn_scoped(scope, answer);
+                let spawn = |thread: thread::Builder| thread.spawn_scoped(scope, answer.clone());
+                if thread_builder().and_then(spawn).is_err() {
+                    let _ = answer();
+                }
             }
         })
     }
@@ -85,10 +91,7 @@ impl Site {
     fn respond(&self, path: &str) -> Option<Response<'_>> {
         let Timeline { bytes, sources, .. } = &self.timeline;
         match (path.strip_prefix(&self.timeline_path), &self.ui) {
-            (Some(""), ui) => {
-                let shared_with = ui.is_none().then_some(PUBLIC_UI);
-                Some(Response { shared_with, ..Response::new(http::BINARY, bytes) })
-            }
+            (Some(""), _) => Some(Response::new(http::BINARY, bytes)),
             (Some(".sources"), Some(_)) => {
                 Some(Response::new(http::content_type("json"), sources.as_bytes()))
             }

@@ -119,3 +119,25 @@ fn the_slowest_call_of_a_run_needs_no_flags() {
         &["running"],
     );
 }
+
+#[test]
+fn a_snapshot_that_the_program_took_is_about_its_slow_call() {
+    let sandbox = Sandbox::with_program("gcc", "own_snapshot.c");
+    let digest = sandbox.shell("./program; funtrace digest slow.raw").succeeds().stdout;
+    assert!(digest.lines().nth(2).unwrap().starts_with("`answer` took "), "{digest}");
+}
+
+#[test]
+fn gaps_between_the_slowest_calls_are_no_loss() {
+    let sandbox = Sandbox::with_program("gcc", "causes.c");
+    sandbox.funtrace("run --slowest serve --top 4 -- ./program rare").succeeds();
+    let tree = sandbox.funtrace("decode funtrace.raw --format tree").succeeds().stdout;
+    assert!(tree.contains("... calls not kept from "), "{tree}");
+    for command in ["decode", "decode --format folded", "report", "digest"] {
+        let outcome = sandbox.funtrace(command).arg("funtrace.raw").succeeds();
+        let said = outcome.stdout + &outcome.stderr;
+        for loss in ["events lost", "were lost", "between snapshots"] {
+            assert!(!said.contains(loss), "{command} says {loss:?}");
+        }
+    }
+}

@@ -17,6 +17,7 @@ mod outputs;
 mod plugins;
 mod profiles;
 mod random_programs;
+mod reading_limits;
 mod released_runtime;
 mod sample;
 mod slowest;

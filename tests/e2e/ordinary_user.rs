@@ -83,7 +83,6 @@ fn released_runtime() {
 }
 
 #[test]
-#[ignore = "`sample` asks perf for kernel stacks, which an ordinary user may not record"]
 fn sample() {
     rerun("sample::", &[]);
 }

@@ -208,7 +208,7 @@ fn the_default_input_is_a_recording_or_else_perf_data() {
     let tmux = browse(&sandbox, "");
     tmux.shows("funtrace.raw  10 events, 4.01 ms, 1 warning");
     tmux.press("Down Down").shows("main  total 100 µs (68.0%)  self 60.0 µs (40.8%)  1 call");
-    tmux.press("?").shows("between snapshots were overwritten");
+    tmux.press("?").shows("between snapshots are missing");
     tmux.press("q");
     assert!(assert_restored(&sandbox, &tmux, 0).contains("warning: the calls in 1 gap"));
 }

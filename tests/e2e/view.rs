@@ -17,7 +17,11 @@ struct Viewer {
 
 impl Viewer {
     fn start(sandbox: &Sandbox, arguments: &str, browser: &str) -> Viewer {
-        let mut command = sandbox.funtrace(&format!("view --port 0 {arguments}"));
+        Viewer::spawn(sandbox, &format!("--port 0 {arguments}"), browser)
+    }
+
+    fn spawn(sandbox: &Sandbox, arguments: &str, browser: &str) -> Viewer {
+        let mut command = sandbox.funtrace(&format!("view {arguments}"));
         command.env("BROWSER", browser).env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY");
         let mut process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(process.stderr.take().unwrap()).lines().map(Result::unwrap);
@@ -81,6 +85,14 @@ fn on_any_port_a_page_hands_the_trace_to_the_public_ui() {
 }
 
 #[test]
+fn the_default_port_has_the_handover_page_too() {
+    let sandbox = Sandbox::with_handmade_trace();
+    let viewer = Viewer::spawn(&sandbox, "app.raw", "");
+    assert!(viewer.address.starts_with("http://127.0.0.1:"), "{}", viewer.address);
+    assert!(viewer.get(&format!("{}.html", viewer.timeline_path)).contains("postMessage"));
+}
+
+#[test]
 fn only_the_trace_and_the_ui_are_served() {
     let sandbox = Sandbox::with_handmade_trace();
     sandbox.write("ui/index.html", "<script src=frontend_bundle.js>");
@@ -109,10 +121,17 @@ fn a_decoded_timeline_is_served_as_it_is() {
     sandbox.shell("funtrace decode app.raw -o app.json").succeeds();
     let viewer = Viewer::start(&sandbox, "app.json", "");
     let response = viewer.get(&viewer.timeline_path);
-    assert!(response.contains("Access-Control-Allow-Origin: https://ui.perfetto.dev\r\n"));
+    assert!(!response.contains("Access-Control"));
     assert!(response.as_bytes().ends_with(&sandbox.read("app.json")));
     assert!(viewer.get("/").starts_with("HTTP/1.1 404"));
-    assert!(sandbox.funtrace("view app.json --hide leaf").fails().contains("already decoded"));
+
+    let filtered = Viewer::start(&sandbox, "app.json --hide leaf", "");
+    let response = filtered.get(&filtered.timeline_path);
+    assert!(response.contains("step (") && !response.contains("leaf ("));
+    sandbox.shell("funtrace decode app.raw -o app.pftrace").succeeds();
+    assert!(
+        sandbox.funtrace("view app.pftrace --hide leaf").fails().contains("cannot be filtered")
+    );
 }
 
 #[test]

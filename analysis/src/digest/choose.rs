@@ -1,10 +1,11 @@
 //! Guessing which function serves a request or draws a frame.
 
 use funtrace_decoder::names::bare_name;
-use funtrace_decoder::trace::{FunctionId, Nanos, Trace};
+use funtrace_decoder::trace::{Call, FunctionId, Nanos, Thread, Trace};
 
 use super::time_range::{TimeRange, TimeSet};
 use super::track::Track;
+use crate::Profile;
 
 /// Parts of the names that such functions tend to have.
 const LIKELY_WORDS: [&str; 5] = ["request", "handle", "serve", "frame", "tick"];
@@ -32,6 +33,41 @@ impl Usage {
         let extent = self.extent.unwrap_or_default().length();
         self.calls as f64 / (self.time.0 as f64 / extent.0.max(1) as f64).max(1.0)
     }
+}
+
+/// The function for whose one slow call the program took the snapshot, if that is what it did.
+///
+/// Such a snapshot begins with a whole call that fills most of its thread's part of it, and ends soon
+/// after that call.
+pub fn subject_of_snapshot(trace: &Trace) -> Option<FunctionId> {
+    let first_calls = trace.threads.iter().filter_map(|thread| thread.calls.first());
+    let start = first_calls.map(|call| call.start).min()?;
+    // Without earlier events, an outermost call is `main` or a thread's start function.
+    let threads = trace.threads.iter().filter(|thread| thread.has_earlier_events);
+    let candidates = threads.filter_map(|thread| Some((thread, dominant_call(thread)?)));
+    let (thread, call) = candidates
+        .filter(|(_, call)| (call.start - start).0 <= call.duration().0 / 4)
+        .max_by_key(|(_, call)| call.duration())?;
+    let limit = end_of_first_snapshot(thread);
+    let end = trace.threads.iter().flat_map(|thread| outermost_calls(thread, limit));
+    let end = end.map(|call| call.end).max()?;
+    ((end - start).0 / 4 <= call.duration().0).then_some(call.function)
+}
+
+/// The whole outermost call that takes over half of what the first snapshot has of the thread.
+fn dominant_call(thread: &Thread) -> Option<&Call> {
+    let calls = || outermost_calls(thread, end_of_first_snapshot(thread));
+    let extent = calls().last()?.end - calls().next()?.start;
+    calls().find(|call| Profile::is_timed(call) && call.duration().0 > extent.0 / 2)
+}
+
+/// A time between the thread's first snapshot and its next one.
+fn end_of_first_snapshot(thread: &Thread) -> Nanos {
+    thread.gaps.first().map_or(Nanos(u64::MAX), |&(start, end)| TimeRange { start, end }.middle())
+}
+
+fn outermost_calls(thread: &Thread, until: Nanos) -> impl Iterator<Item = &Call> {
+    thread.calls.iter().filter(move |call| call.depth() == 0 && call.end <= until)
 }
 
 /// The function that is called again and again and holds the most work. `None` if there are no calls.

@@ -13,7 +13,7 @@ use crate::stats::Percentiles;
 /// A slow frame exceeds the median by this many median deviations, about five standard deviations.
 const OUTLIER_DEVIATIONS: u64 = 7;
 /// A slow frame also exceeds it by this much, which is more than the jitter of reading the clock.
-const MIN_EXCESS: Nanos = Nanos(1000);
+pub const MIN_EXCESS: Nanos = Nanos(1000);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Frame {

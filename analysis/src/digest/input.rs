@@ -4,8 +4,6 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use funtrace_decoder::recording::schedule_of_text;
-
 use super::session::Session;
 use super::stacks::Stacks;
 use super::summary::{self, Capture, Line};
@@ -55,9 +53,7 @@ impl<'a> Reader<'a> {
             ));
         };
         self.warnings.append(&mut trace.warnings);
-        if !marks.system_trace.is_empty() && marks.time_origin == 0 {
-            trace.schedule = schedule_of_text(&marks.system_trace, &trace.threads);
-        }
+        marks.add_thread_states_to(&mut trace);
         Ok(Body::Timeline(
             Timeline::new(&trace, &marks, capture, options).map_err(error_in(path))?.into(),
         ))

@@ -27,7 +27,7 @@ use funtrace_decoder::trace::{FunctionId, Nanos, Trace};
 use serde::Serialize;
 
 use crate::load::{Marks, Problem};
-use crate::text::escape::{terminal, truncate};
+use crate::text::escape::{printable_json, terminal, truncate};
 use frames::Frames;
 use summary::Capture;
 use time_range::TimeRange;
@@ -71,7 +71,7 @@ struct Timeline {
     #[serde(skip_serializing_if = "Option::is_none")]
     capture: Option<Capture>,
     culled: Vec<String>,
-    /// The time within frames whose calls were overwritten, summed over the threads.
+    /// The time within frames that falls in gaps between snapshots, summed over the threads.
     lost_ns: u64,
     frames: FrameFacts,
     slowest_frames: Vec<slices::SlowFrame>,
@@ -110,7 +110,7 @@ enum FrameSource {
 
 impl Digest {
     pub fn to_json(&self) -> String {
-        serde_json::to_string_pretty(self).expect("every key is a string") + "\n"
+        printable_json(serde_json::to_string_pretty(self).expect("every key is a string")) + "\n"
     }
 }
 
@@ -152,7 +152,7 @@ impl Timeline {
                 culled.push(trace[culling.function].name.clone());
             }
         }
-        let gaps = trace.threads.iter().flat_map(|thread| &thread.gaps);
+        let gaps = trace.threads.iter().flat_map(|thread| trace.losses(thread));
         let lost = gaps.fold(Nanos(0), |lost, &(start, end)| {
             lost + frames.covered.overlap(TimeRange { start, end })
         });
@@ -212,7 +212,8 @@ fn find_frames(
     if let Some(frames) = Frames::of_presents(marks, window) {
         return Ok((frames, FrameSource::Presents));
     }
-    if let Some(function) = choose::guess_frame_function(trace, tracks)
+    if let Some(function) =
+        choose::subject_of_snapshot(trace).or_else(|| choose::guess_frame_function(trace, tracks))
         && let Some(frames) = calls_of(&trace[function].name)
     {
         return Ok((frames, FrameSource::Guess));

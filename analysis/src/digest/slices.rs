@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use funtrace_decoder::trace::{Call, FunctionId, Nanos};
+use funtrace_decoder::trace::{Call, FunctionId, Nanos, Notes};
 use serde::Serialize;
 
 use super::frames::Frame;
@@ -147,7 +147,8 @@ pub fn mean_slices(framed: &FramedTrace, top: usize) -> Vec<MeanSlices> {
             own_calls.next_if_eq(&position);
             let holds_frame = Some(call.function) == function
                 || own_calls.peek().is_some_and(|&next| calls[next].start < call.end);
-            if !holds_frame && call.duration() <= too_long {
+            let outlasts_trace = call.notes().contains(Notes::ENTRY_LOST | Notes::RUNNING);
+            if !holds_frame && !outlasts_trace && call.duration() <= too_long {
                 tally.add(index, call, time_in_frames(TimeRange::of(call)));
             }
         }

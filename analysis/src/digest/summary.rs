@@ -111,8 +111,9 @@ impl Line {
 pub fn recognises(head: &[u8]) -> bool {
     const SUMMARY_FIELDS: [&str; 5] =
         ["presents", "frame_ms", "interval_start_s", "interval_end_s", "window"];
-    let line =
-        head.trim_ascii_start().split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
+    let head = head.trim_ascii_start();
+    let line_end = if head.contains(&b'\n') { b'\n' } else { b'\r' };
+    let line = head.split(|&byte| byte == line_end).next().unwrap_or_default();
     // Checking the first byte avoids parsing and repairing a line of some other format.
     line.starts_with(b"{")
         && parse::<BTreeMap<String, IgnoredAny>>(line).is_ok_and(|fields| {
@@ -122,6 +123,7 @@ pub fn recognises(head: &[u8]) -> bool {
 }
 
 /// Reads JSON, and takes the `NaN` and `Infinity` that Python and `printf` write for missing values.
+/// Strings may hold control characters that were not escaped.
 fn parse<T: DeserializeOwned>(line: &[u8]) -> serde_json::Result<T> {
     static STRING_OR_NO_NUMBER: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#""(?:[^"\\]|\\.)*"|-?(?:NaN|nan|Infinity|inf|[NnIi][a-z]*$)"#)
@@ -133,7 +135,15 @@ fn parse<T: DeserializeOwned>(line: &[u8]) -> serde_json::Result<T> {
             return Err(error);
         }
         let repaired = STRING_OR_NO_NUMBER.replace_all(&text, |found: &Captures| {
-            if found[0].starts_with('"') { found[0].to_owned() } else { "null".to_owned() }
+            let escaped = |character: char| match character {
+                ..' ' => format!("\\u{:04x}", u32::from(character)),
+                _ => character.to_string(),
+            };
+            if found[0].starts_with('"') {
+                found[0].chars().map(escaped).collect()
+            } else {
+                "null".to_owned()
+            }
         });
         serde_json::from_str(&repaired)
     })

@@ -119,6 +119,49 @@ fn a_rare_call_is_named_with_its_hot_spot() {
 }
 
 #[test]
+fn a_snapshot_of_one_call_is_about_that_call_unless_it_is_the_threads_first() {
+    for (has_earlier_events, expected) in [(true, "slow_query"), (false, "tick")] {
+        let mut background = Program::default();
+        (0..200).for_each(|_| background.leaf("tick", 250));
+        let call = Call::new(background.function("slow_query"), Nanos(0), Nanos(49_000_000));
+        let thread = Thread { tid: 2, calls: vec![call], has_earlier_events, ..Thread::default() };
+        background.trace.threads.push(thread);
+        assert_eq!(background.digest().frames.function.unwrap(), expected);
+    }
+}
+
+#[test]
+fn missing_states_are_mentioned_only_for_the_call_that_lacks_them() {
+    let mut program = Program::serving(|p, is_slow| {
+        p.work(100);
+        if is_slow {
+            p.call("nap", |p| p.leave_cpu(Reason::Sleep, 50_000, true));
+        }
+    })
+    .watched();
+    program.call("serve", |p| p.leaf("quit", 9000));
+    let text = program.digest().cause.text;
+    assert!(text[0].contains("`nap`, asleep") && !text[0].contains("states"), "{text:?}");
+    assert!(text[1].ends_with("Thread states do not cover all of this call."), "{text:?}");
+}
+
+#[test]
+fn a_thread_that_logs_nothing_is_not_counted_as_busy() {
+    for notes in [Notes::RUNNING, Notes::RUNNING | Notes::ENTRY_LOST] {
+        let mut program = Program::serving(|p, _| p.work(100));
+        let mut parked = Call::new(program.function("idle"), Nanos(0), program.now);
+        parked.add_notes(notes);
+        let thread = Thread { pid: 1, tid: 2, calls: vec![parked], ..Thread::default() };
+        program.trace.threads.push(thread);
+        // A thread that began a call while it was watched, and was never switched out, is running.
+        let program = if notes == Notes::RUNNING { program } else { program.watched() };
+        let threads = program.digest().threads;
+        let times: Vec<_> = threads.iter().map(|times| (times.busy_ns, times.unknown_ns)).collect();
+        assert_eq!(times, [(100_000, 0), (0, 100_000)]);
+    }
+}
+
+#[test]
 fn more_calls_differ_from_slower_calls() {
     let scanning = |rows: u64, micros: u64| {
         Program::serving(move |p, is_slow| {

@@ -18,7 +18,11 @@ pub struct ThreadTimes {
     pub thread: ThreadName,
     pub busy_ns: u64,
     pub waiting_ns: u64,
+    /// In calls, while nothing shows whether the thread was working.
+    pub unknown_ns: u64,
     pub untraced_ns: u64,
+    /// Without thread states, waits are known only by their names.
+    pub has_states: bool,
     #[serde(flatten)]
     pub counters: Option<Counters>,
     pub outermost: Vec<Outermost>,
@@ -96,7 +100,14 @@ pub fn thread_times(framed: &FramedTrace, marks: &Marks) -> Vec<ThreadTimes> {
         accounted.extend(waits.clone());
         accounted.sort_by_key(|range| range.start);
         let waiting = total_overlap(waits, &frames.covered);
-        let accounted = total_overlap(TimeSet::from_iter(accounted).ranges(), &frames.covered);
+        let accounted = TimeSet::from_iter(accounted);
+        // Other tools' slices are taken at their word, since a track need not be a thread.
+        let unknown = if marks.is_foreign {
+            Nanos(0)
+        } else {
+            unknown_time(track, &accounted, &frames.covered)
+        };
+        let accounted = total_overlap(accounted.ranges(), &frames.covered);
         let outermost = tally.take(2).into_iter().map(|(function, sum)| Outermost {
             name: framed.name(function),
             per_frame_ns: frames.mean(sum.time),
@@ -104,8 +115,10 @@ pub fn thread_times(framed: &FramedTrace, marks: &Marks) -> Vec<ThreadTimes> {
         if accounted + counted > Nanos(0) {
             threads.push(ThreadTimes {
                 thread: track.name(),
-                busy_ns: frames.mean(accounted - waiting),
+                busy_ns: frames.mean(accounted - waiting - unknown),
                 waiting_ns: frames.mean(waiting),
+                unknown_ns: frames.mean(unknown),
+                has_states: track.has_states(),
                 untraced_ns: frames.mean(frames.covered.length() - accounted),
                 counters: (!marks.counters.is_empty()).then(|| Counters {
                     counters_ns: frames.mean(counted),
@@ -117,6 +130,15 @@ pub fn thread_times(framed: &FramedTrace, marks: &Marks) -> Vec<ThreadTimes> {
     }
     threads.sort_by_key(|thread| Reverse(thread.busy_ns));
     threads
+}
+
+/// The time in frames and in calls that is neither observed nor in a call that is named as a wait.
+fn unknown_time(track: &Track, accounted: &TimeSet, covered: &TimeSet) -> Nanos {
+    let unobserved = track.unobserved();
+    let in_calls = || unobserved.ranges().flat_map(|range| accounted.within(range));
+    let in_waits = in_calls()
+        .flat_map(|range| track.waits_during(range).map(move |wait| wait.range.clip(range)));
+    total_overlap(in_calls(), covered) - total_overlap(in_waits, covered)
 }
 
 fn total_overlap(ranges: impl Iterator<Item = TimeRange>, covered: &TimeSet) -> Nanos {

@@ -62,6 +62,20 @@ impl TimeSet {
         self.parts.iter().map(|&(range, _)| range)
     }
 
+    /// All the time that is not in the set.
+    pub fn complement(&self) -> TimeSet {
+        let starts = [Nanos(0)].into_iter().chain(self.ranges().map(|range| range.end));
+        let ends = self.ranges().map(|range| range.start).chain([Nanos(u64::MAX)]);
+        starts.zip(ends).map(|(start, end)| TimeRange { start, end }).collect()
+    }
+
+    /// The parts of the set that are inside `bounds`.
+    pub fn within(&self, bounds: TimeRange) -> impl Iterator<Item = TimeRange> {
+        let first = self.parts.partition_point(|(part, _)| part.end <= bounds.start);
+        let parts = self.parts[first..].iter().take_while(move |(part, _)| part.start < bounds.end);
+        parts.map(move |(part, _)| part.clip(bounds))
+    }
+
     /// How much of `bounds` is in the set.
     pub fn overlap(&self, bounds: TimeRange) -> Nanos {
         self.length_before(bounds.end) - self.length_before(bounds.start)

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use funtrace_decoder::names::Pattern;
 use funtrace_decoder::thread_states::{Reason, Span, State, Task, Waker};
-use funtrace_decoder::trace::{Call, FunctionId, Nanos, Thread, Trace};
+use funtrace_decoder::trace::{Call, FunctionId, Nanos, Notes, Thread, Trace};
 use serde::Serialize;
 
 use super::time_range::{TimeRange, TimeSet};
@@ -109,7 +109,9 @@ fn unbroken_runs(trace: &Trace, thread: &Thread, spans: &[Span]) -> Vec<TimeRang
     let watches = trace.schedule.watches.iter().filter(|watch| watch.pid == thread.pid);
     let is_unbroken = |watch: &TimeRange| {
         let span = spans.get(spans.partition_point(|span| span.end <= watch.start));
-        let call = thread.calls.get(thread.calls.partition_point(|call| call.start < watch.start));
+        let later = &thread.calls[thread.calls.partition_point(|call| call.start < watch.start)..];
+        // A call whose entry is lost did not really begin at its start.
+        let call = later.iter().find(|call| !call.notes().contains(Notes::ENTRY_LOST));
         span.is_none_or(|span| span.start >= watch.end)
             && call.is_some_and(|call| call.start < watch.end)
     };
@@ -143,6 +145,30 @@ impl Track<'_> {
 
     pub fn has_states(&self) -> bool {
         self.watched.length() > Nanos(0)
+    }
+
+    /// The times at which nothing shows whether the thread was working, even if it was in a call.
+    pub fn unobserved(&self) -> TimeSet {
+        if self.has_states() {
+            return self.watched.complement();
+        }
+        // A thread that logs nothing up to a snapshot may be stuck in a loop, or parked.
+        let mut silences = Vec::new();
+        let mut last_event = Nanos(0);
+        let mut calls = self.thread.calls.iter().peekable();
+        let mut snapshot = None;
+        while let Some(call) = calls.next() {
+            if call.notes().contains(Notes::RUNNING) {
+                last_event = last_event.max(call.start);
+                snapshot = Some(call.end);
+            } else {
+                last_event = last_event.max(call.end);
+            }
+            if calls.peek().is_none_or(|next| next.depth() == 0) {
+                silences.extend(snapshot.take().map(|end| TimeRange { start: last_event, end }));
+            }
+        }
+        silences.into_iter().collect()
     }
 
     /// The calls in progress at `time`, the outermost first.

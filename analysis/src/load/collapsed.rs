@@ -36,6 +36,12 @@ pub fn read(mut stream: Stream) -> Result<Profile, Problem> {
     Ok(stacks.profile)
 }
 
+/// Whether the first line that is not a comment is a stack and its count.
+pub fn starts_with_stack(head: &[u8]) -> bool {
+    let mut lines = head.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    lines.find(|line| !line.is_empty() && !is_comment(line)).and_then(split_count).is_some()
+}
+
 /// A stack may start with `#` too, as a JavaScript private method does.
 fn is_comment(line: &[u8]) -> bool {
     let is_stack =

@@ -2,7 +2,7 @@
 
 use funtrace_decoder::recording::is_recording;
 
-use super::{callgrind, chrome, perf, report_csv, runs};
+use super::{callgrind, chrome, collapsed, perf, report_csv, runs};
 
 pub const KNOWN_FORMATS: &str = "a FUNTRACE file, Chrome trace JSON, collapsed stacks, perf.data, \
                                  callgrind output or a report's CSV";
@@ -38,7 +38,7 @@ impl Format {
             Some(Format::Callgrind)
         } else if let Some(delimiter) = report_csv::delimiter(text) {
             Some(Format::Csv { delimiter })
-        } else if text[..text.len().min(1024)].contains(&0) {
+        } else if text[..text.len().min(1024)].contains(&0) && !collapsed::starts_with_stack(text) {
             None
         } else {
             Some(Format::Collapsed)

@@ -11,6 +11,8 @@ pub struct Marks {
     pub instants: Vec<Instant>,
     pub counters: Vec<Counter>,
     pub batches: Vec<Batch>,
+    /// Whether another tool than `funtrace decode` wrote the Chrome trace.
+    pub is_foreign: bool,
     /// The text of `systemTraceEvents`.
     pub system_trace: String,
     /// The nanoseconds to add to a time to get the time that the file states. This is 0 unless the

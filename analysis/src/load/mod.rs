@@ -11,6 +11,7 @@ mod recording;
 mod report_csv;
 mod runs;
 mod stream;
+mod timeline;
 
 use std::fmt::Display;
 use std::fs::File;
@@ -29,6 +30,7 @@ pub use marks::{Batch, Counter, Instant, Marks};
 pub use monitor::{Monitor, Progress};
 pub use runs::{RUN_START, run_line};
 pub(crate) use stream::Stream;
+pub use timeline::is_chrome_trace;
 
 #[derive(Debug)]
 pub enum Input {
@@ -232,7 +234,8 @@ impl Loader {
                 .map(|trace| Input::Trace(trace.into(), Box::default())),
             Some(Format::Perf) => perf::read(stream, file, self).map(Input::from),
             Some(Format::Runs) => runs::read(stream).map(Input::Profiles),
-            Some(Format::Chrome) => chrome::read(stream, self.keep_marks),
+            Some(Format::Chrome) => chrome::read(stream, self.keep_marks)
+                .map(|(trace, marks)| Input::Trace(trace.into(), marks.into())),
             Some(Format::Callgrind) => callgrind::read(stream, self.skip_stacks).map(Input::from),
             Some(Format::Csv { delimiter }) => report_csv::read(stream, delimiter).map(Input::from),
             Some(Format::Collapsed) => collapsed::read(stream).map(Input::from),

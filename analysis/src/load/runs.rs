@@ -8,6 +8,7 @@ use super::stream::MAX_ITEM;
 use super::{MAX_EVENTS, Problem, Stream};
 use crate::Profile;
 use crate::profile::{Frame, Name, NodeId, Thread};
+use crate::text::escape::printable_json;
 
 /// Every line starts with this. The number is the format's version.
 pub const RUN_START: &str = r#"{"funtrace_run":1,"#;
@@ -34,7 +35,7 @@ pub fn run_line(run: &Profile) -> Option<String> {
         "warnings": run.warnings,
     });
     // `RUN_START` replaces the opening brace, so that the version is the first member.
-    let line = format!("{RUN_START}{}\n", &members.to_string()[1..]);
+    let line = format!("{RUN_START}{}\n", &printable_json(members.to_string())[1..]);
     (line.len() < MAX_ITEM).then_some(line)
 }
 
@@ -45,7 +46,7 @@ pub(super) fn read(mut stream: Stream) -> Result<Vec<Profile>, Problem> {
     monitor.set_sample_noun("run");
     while let Some(line) = stream.next_line()? {
         let is_cut = |error: &serde_json::Error| error.is_eof() && line.starts_with(b"{");
-        match serde_json::from_slice(line) {
+        match serde_json::from_str(&String::from_utf8_lossy(line)) {
             _ if line.is_empty() => {}
             Ok(members) => runs.push(parse(members).ok_or_else(|| {
                 stream.malformed_line(

@@ -25,6 +25,9 @@ pub struct Stream<'a> {
     start: usize,
     /// Where the line last handed out starts.
     line_start: usize,
+    /// A carriage return ends lines only in a file that starts with no line feed, as old Macs wrote.
+    /// Elsewhere it may be part of a name.
+    line_end: u8,
     /// What has left `buffer`. Error messages need it to give a position in the whole input.
     dropped_bytes: u64,
     dropped_lines: u64,
@@ -57,11 +60,15 @@ impl<'a> Stream<'a> {
             buffer: Vec::new(),
             start: 0,
             line_start: 0,
+            line_end: b'\n',
             dropped_bytes: 0,
             dropped_lines: 0,
             is_verbatim: false,
         };
         stream.refill()?;
+        if stream.buffer.contains(&b'\r') && !stream.buffer.contains(&b'\n') {
+            stream.line_end = b'\r';
+        }
         Ok(stream)
     }
 
@@ -100,7 +107,7 @@ impl<'a> Stream<'a> {
     /// The next line, without the white space around it.
     pub fn next_line(&mut self) -> Result<Option<&[u8]>, Problem> {
         let length = loop {
-            match memchr::memchr2(b'\n', b'\r', self.unread()) {
+            match memchr::memchr2(b'\n', self.line_end, self.unread()) {
                 Some(end) => break end + 1,
                 None if self.refill()? => {}
                 None if self.unread().is_empty() => return Ok(None),

@@ -48,17 +48,10 @@ impl Profile {
             let culled = counted(profile.culled.len() as u64, "culled function");
             profile.warnings.push(format!("{culled}: calls made while culled are not counted, and their time is in the callers"));
         }
-        let gaps: Vec<Nanos> = trace
-            .threads
-            .iter()
-            .flat_map(|thread| &thread.gaps)
-            .map(|&(from, to)| to - from)
-            .collect();
-        if !gaps.is_empty() {
-            profile.warnings.push(format!(
-                "the calls in {} between snapshots were overwritten",
-                counted(gaps.len() as u64, "gap")
-            ));
+        let gaps: usize = trace.threads.iter().map(|thread| trace.losses(thread).len()).sum();
+        if gaps > 0 {
+            let gaps = counted(gaps as u64, "gap");
+            profile.warnings.push(format!("the calls in {gaps} between snapshots are missing"));
         }
         profile
     }

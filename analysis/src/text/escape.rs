@@ -2,8 +2,11 @@
 
 use std::borrow::Cow;
 
-pub use funtrace_decoder::output::printable as terminal;
+use funtrace_decoder::output::is_invisible;
+pub use funtrace_decoder::output::{json_string as json, printable as terminal, printable_json};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+const ESCAPE_START: &str = r"\u{";
 
 /// Escapes Markdown, for running text and for table cells.
 pub fn markdown(text: &str) -> String {
@@ -42,21 +45,41 @@ pub fn xml(text: &str) -> String {
     })
 }
 
-/// A JSON string, with its quotes.
-pub fn json(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
-}
-
 fn looks_like_formula(text: &str) -> bool {
     text.trim_start_matches(['\'', ' ']).starts_with(['=', '+', '-', '@', '\t', '\r', '\n'])
 }
 
-/// Puts an apostrophe before a CSV field that a spreadsheet would run as a formula.
-pub fn spreadsheet(text: &str) -> Cow<'_, str> {
-    if looks_like_formula(text) { format!("'{text}").into() } else { text.into() }
+/// Makes a CSV field printable, with an apostrophe first if a spreadsheet would run it as a formula.
+/// A report must read back with the same names, so `\u{…}` is the only escape, and is escaped itself.
+pub fn spreadsheet(text: &str) -> String {
+    let mut field = if looks_like_formula(text) { "'" } else { "" }.to_owned();
+    for (at, character) in text.char_indices() {
+        if is_invisible(character) || text[at..].starts_with(ESCAPE_START) {
+            field.extend(character.escape_unicode());
+        } else {
+            field.push(character);
+        }
+    }
+    field
 }
 
-/// Undoes [`spreadsheet`].
+/// Undoes the escapes of [`spreadsheet`].
+pub fn unescape_field(field: &str) -> String {
+    let mut parts = field.split(ESCAPE_START);
+    let mut text = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let escape = part.split_once('}').and_then(|(digits, rest)| {
+            Some((char::from_u32(u32::from_str_radix(digits, 16).ok()?)?, rest))
+        });
+        match escape {
+            Some((character, rest)) => text.extend([character].into_iter().chain(rest.chars())),
+            None => text.extend([ESCAPE_START, part]),
+        }
+    }
+    text
+}
+
+/// Takes off the apostrophe that [`spreadsheet`] adds.
 pub fn from_spreadsheet(text: &str) -> &str {
     text.strip_prefix('\'').filter(|rest| looks_like_formula(rest)).unwrap_or(text)
 }
@@ -108,8 +131,8 @@ mod tests {
     #[test]
     fn formulas_are_defused_and_restored() {
         assert_eq!(spreadsheet("=1+1"), "'=1+1");
-        for name in ["=1+1", "'=1", "'a", "-[NSObject init]", "main"] {
-            assert_eq!(from_spreadsheet(&spreadsheet(name)), name);
+        for name in ["=1+1", "'=1", "'a", "-[NSObject init]", "main", "\t\x1b", r"C:\new\u{1b}"] {
+            assert_eq!(from_spreadsheet(&unescape_field(&spreadsheet(name))), name);
         }
     }
 

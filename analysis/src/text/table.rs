@@ -98,7 +98,7 @@ impl Cell {
 
     fn csv(&self) -> String {
         self.number().map_or_else(
-            || escape::spreadsheet(self.text().unwrap_or("")).into(),
+            || escape::spreadsheet(self.text().unwrap_or("")),
             |number| number.to_string(),
         )
     }
@@ -231,9 +231,7 @@ impl Table {
     fn write_csv(&self, out: &mut dyn Write) -> io::Result<()> {
         // The csv crate hides the kind of an I/O error, and a closed pipe must be recognised.
         let mut writer = csv::Writer::from_writer(Vec::new());
-        writer.write_record(
-            self.headings.iter().map(|heading| escape::spreadsheet(heading).into_owned()),
-        )?;
+        writer.write_record(self.headings.iter().map(|heading| escape::spreadsheet(heading)))?;
         for row in &self.rows {
             writer.write_record(row.cells.iter().map(Cell::csv))?;
         }

@@ -27,7 +27,7 @@ fn a_spreadsheet_may_save_a_report_its_own_way() {
 #[test]
 fn any_name_reads_back() {
     let report = csv(load(r#"[{"ph":"X","ts":0,"dur":1,"name":"a\u0000\n\",b"}]"#));
-    assert!(report.contains("a\0\n"));
+    assert!(report.contains(r"a\u{0}\u{a}"));
     assert_eq!(csv(load(&report)), report);
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::blocks::{self, Block};
 use super::kernel_events::KernelEvents;
-use super::labels::{micros, push_micros, timeline_note};
+use super::labels::{json_string as quote, micros, push_micros, timeline_note};
 use super::marks::{CATEGORY, Mark, marks};
 use super::sources::Sources;
 use super::{Naming, TIMELINE_LEVELS};
@@ -36,8 +36,10 @@ pub fn write(trace: &Trace, naming: Naming, out: &mut dyn Write) -> io::Result<(
     if !trace.schedule.events.is_empty() {
         writeln!(out, "\"systemTraceEvents\":{},", quote(&KernelEvents::new(trace).text()))?;
     }
-    // Our own reader then knows that the names end with locations that it may take off.
-    writeln!(out, r#""otherData":{{"writer":"funtrace"}},"#)?;
+    if !naming.as_written {
+        // Our own reader then knows that the names end with locations that it may take off.
+        writeln!(out, r#""otherData":{{"writer":"funtrace"}},"#)?;
+    }
     writeln!(out, "\"file_info\":{}}}", file_info(trace, naming))
 }
 
@@ -119,9 +121,4 @@ fn push_calls(thread: &Thread, calls: Range<usize>, labels: &[String], text: &mu
         }
         text.push(b'}');
     }
-}
-
-/// A JSON string. Perfetto needs non-ASCII characters unescaped, and rejects a raw DEL.
-fn quote(text: &str) -> String {
-    serde_json::Value::from(text).to_string().replace('\x7f', "\\u007f")
 }

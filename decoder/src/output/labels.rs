@@ -9,6 +9,8 @@ use crate::trace::{Call, Function, Nanos, Notes, SourceLine};
 pub struct Naming {
     /// Add each function's module and static address to its name.
     pub with_module: bool,
+    /// Add no source line, because the names are another tool's.
+    pub as_written: bool,
 }
 
 impl Naming {
@@ -24,6 +26,7 @@ impl Naming {
     /// `function (file:line)`.
     pub(super) fn label(self, function: &Function) -> String {
         match &function.source {
+            _ if self.as_written => function.name.clone(),
             Some(SourceLine { file, line }) => format!("{} ({file}:{line})", self.name(function)),
             None => format!("{} (??:0)", self.name(function)),
         }
@@ -46,8 +49,30 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     shown.into()
 }
 
+/// A JSON string, with its quotes. Other non-ASCII characters stay as they are, which Perfetto needs.
+pub fn json_string(text: &str) -> String {
+    printable_json(serde_json::Value::from(text).to_string())
+}
+
+/// Escapes the invisible characters that JSON's writers leave in strings, such as DEL.
+pub fn printable_json(json: String) -> String {
+    let is_unescaped = |character| character > '~' && is_invisible(character);
+    if !json.contains(is_unescaped) {
+        return json;
+    }
+    let mut escaped = String::new();
+    for character in json.chars() {
+        if is_unescaped(character) {
+            escaped += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
 /// Control characters, line separators, the marks that reorder text, and what XML forbids.
-fn is_invisible(character: char) -> bool {
+pub fn is_invisible(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }

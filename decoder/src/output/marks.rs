@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Naming;
+use crate::thread_states::Watch;
 use crate::trace::{Nanos, Trace};
 
 /// The category of every slice that is not a call.
@@ -41,14 +42,22 @@ pub fn marks(trace: &Trace, naming: Naming) -> Vec<Mark> {
         marks.push(instant(Some(pid), format!("{verb}: {}", functions.join("; ")), time));
     }
     for thread in &trace.threads {
-        for &(start, end) in &thread.gaps {
+        for &(start, end) in trace.losses(thread) {
             let name = format!("events lost: {} {}", thread.name, thread.tid);
             marks.push(Mark { pid: Some(thread.pid), name, start, end: Some(end) });
         }
     }
-    for loss in trace.schedule.losses() {
+    for loss in trace.schedule.losses().filter(|loss| !is_between_kept_calls(trace, loss)) {
         let name = "scheduler events lost".to_owned();
         marks.push(Mark { pid: Some(loss.pid), name, start: loss.from, end: Some(loss.to) });
     }
     marks
+}
+
+/// `run --slowest` keeps scheduler events only for the calls that it keeps.
+fn is_between_kept_calls(trace: &Trace, loss: &Watch) -> bool {
+    let middle = loss.from + Nanos((loss.to - loss.from).0 / 2);
+    let threads = trace.threads.iter().filter(|thread| thread.pid == loss.pid);
+    let mut gaps = threads.flat_map(|thread| &thread.gaps);
+    trace.keeps_only_slowest() && gaps.any(|&(from, to)| (from..to).contains(&middle))
 }

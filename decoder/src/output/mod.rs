@@ -17,7 +17,7 @@ use std::io::{self, Write};
 
 use crate::trace::{Notes, Trace};
 pub use json::file_info;
-pub use labels::{Naming, printable};
+pub use labels::{Naming, is_invisible, json_string, printable, printable_json};
 
 /// Perfetto misfiles slices below this many levels, so timelines leave them out.
 const TIMELINE_LEVELS: u32 = 512;
@@ -62,7 +62,7 @@ impl Format {
                     let count = noted.iter().filter(|notes| notes.contains(note)).count();
                     counted.push((format!("calls marked \"{}\"", labels::words(note)), count));
                 }
-                let gaps = trace.threads.iter().map(|thread| thread.gaps.len()).sum();
+                let gaps = trace.threads.iter().map(|thread| trace.losses(thread).len()).sum();
                 counted.push(("gaps in which events were lost".to_owned(), gaps));
                 let culled = "culled functions, whose time is in their callers".to_owned();
                 counted.push((culled, trace.culled.len()));

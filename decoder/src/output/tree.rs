@@ -16,6 +16,7 @@ pub fn write(trace: &Trace, naming: Naming, out: &mut dyn Write) -> io::Result<(
         trace.functions.iter().map(|function| printable(&naming.label(function)).into()).collect();
     write_preamble(trace, &labels, out)?;
 
+    let missing = if trace.keeps_only_slowest() { "calls not kept" } else { "events lost" };
     let mut blocks = Vec::new();
     for (index, thread) in trace.threads.iter().enumerate() {
         let Thread { pid, tid, .. } = thread;
@@ -27,7 +28,7 @@ pub fn write(trace: &Trace, naming: Naming, out: &mut dyn Write) -> io::Result<(
             blocks.extend(Block::split(index, next..before));
             let from = micros(from);
             let to = micros(to);
-            blocks.push(Block::Text(format!("  ... events lost from {from} us to {to} us\n")));
+            blocks.push(Block::Text(format!("  ... {missing} from {from} us to {to} us\n")));
             next = before;
         }
         blocks.extend(Block::split(index, next..thread.calls.len()));

@@ -7,9 +7,10 @@ use super::explain::{Cause, Finding};
 use super::waker::Wakeup;
 use super::{OmittedFrames, Verdict};
 use crate::digest::FramedTrace;
-use crate::digest::frames::Frames;
+use crate::digest::frames::{Frames, MIN_EXCESS};
 use crate::digest::markdown::{activity, code, listed, thread, time};
 use crate::digest::threads::Activity;
+use crate::digest::track::Track;
 use crate::text::units::{count, counted};
 
 pub fn paragraphs(
@@ -24,11 +25,11 @@ pub fn paragraphs(
         compared: verdict.compared,
         noise,
         has_threads: framed.tracks.len() > 1,
+        has_states: framed.tracks.iter().any(Track::has_states),
     };
     let causes = verdict.causes.iter().enumerate();
     let mut text: Vec<String> =
         causes.map(|(position, cause)| writer.cause(cause, position == 0)).collect();
-    let mut findings = verdict.causes.iter().flat_map(|cause| &cause.findings);
     let mut closing = Vec::new();
     let noisy = (omitted.noisy + omitted.paused) as u64;
     if text.is_empty() {
@@ -52,7 +53,7 @@ pub fn paragraphs(
             count(examined)
         ));
     }
-    if findings.any(|finding| finding.state == Activity::Unknown) {
+    if !writer.has_states && verdict.causes.iter().any(has_unknown_state) {
         text[0] += " The trace lacks thread states, so it cannot tell running from sleeping or waiting for a CPU.";
     }
     closing.extend(tail_call_warning(framed));
@@ -60,6 +61,10 @@ pub fn paragraphs(
         text.push(closing.join(" "));
     }
     text
+}
+
+fn has_unknown_state(cause: &Cause) -> bool {
+    cause.findings.iter().any(|finding| finding.state == Activity::Unknown)
 }
 
 /// Warns of a call that begins just as a frame ends and is longer than any frame. It may be a tail
@@ -89,6 +94,7 @@ struct VerdictWriter<'a> {
     compared: bool,
     noise: Nanos,
     has_threads: bool,
+    has_states: bool,
 }
 
 impl VerdictWriter<'_> {
@@ -106,9 +112,13 @@ impl VerdictWriter<'_> {
             .map_or(String::new(), |function| format!(" of {}", code(function)));
         let max = time(frames.percentiles.max.0);
         let typical = time(frames.typical.0);
+        let excess = frames.percentiles.max - frames.typical;
         let reason = match omitted {
             OmittedFrames { paused: 1.., .. } => {
                 "but the delays fall in scattered places, as when a thread is interrupted or loses its CPU"
+            }
+            OmittedFrames { noisy: 0, .. } if (frames.typical..MIN_EXCESS).contains(&excess) => {
+                "a difference too small to explain"
             }
             OmittedFrames { noisy: 0, .. } => "which is within their usual spread",
             OmittedFrames { before_culling: 1.., .. } => {
@@ -176,6 +186,9 @@ impl VerdictWriter<'_> {
         }
         if cause.cut {
             remarks.push("The trace holds only a part of this call.".to_owned());
+        }
+        if self.has_states && has_unknown_state(cause) {
+            remarks.push(format!("Thread states do not cover all of this {}.", self.noun()));
         }
         if cause.lost_ns > 0 {
             remarks.push(format!("The calls in {} of it were overwritten.", time(cause.lost_ns)));

@@ -92,7 +92,7 @@ fn write_losses(page: &mut Page, timeline: &Timeline) {
     }
     if timeline.lost_ns > 0 {
         losses.push(format!(
-            "Within the frames, {} of calls were overwritten.",
+            "Within the frames, {} of other threads' time falls in gaps between snapshots.",
             time(timeline.lost_ns)
         ));
     }
@@ -148,6 +148,7 @@ fn write_slow_frame(page: &mut Page, frame: &SlowFrame) {
 
 fn write_threads(page: &mut Page, threads: &[ThreadTimes]) {
     page.add("## Threads, per frame");
+    let has_unknown = threads.iter().any(|times| times.unknown_ns > 0);
     let row = |times: &ThreadTimes| {
         let outermost = times
             .outermost
@@ -157,6 +158,7 @@ fn write_threads(page: &mut Page, threads: &[ThreadTimes]) {
             thread(&times.thread),
             time(times.busy_ns),
             time(times.waiting_ns),
+            or_blank(has_unknown.then_some(times.unknown_ns), time),
             time(times.untraced_ns),
             or_blank(times.counters.as_ref(), |counters| time(counters.counters_ns)),
             or_blank(times.counters.as_ref(), |counters| time(counters.counters_total_ns)),
@@ -167,12 +169,16 @@ fn write_threads(page: &mut Page, threads: &[ThreadTimes]) {
         "Thread",
         "Busy:",
         "Waiting:",
+        "Unknown:",
         "Untraced:",
         "Counters:",
         "Counters, all frames:",
         "Outermost slices",
     ];
     page.table(headings, threads.iter().take(MAX_THREADS).map(row));
+    if !threads.iter().any(|times| times.has_states) {
+        page.add("Without thread states, a thread counts as busy in any slice that is not named as a wait.");
+    }
     if threads.len() > MAX_THREADS {
         page.add(format!(
             "`--json` lists {}.",

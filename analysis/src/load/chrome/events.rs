@@ -299,6 +299,7 @@ impl TraceBuilder {
         trace.warnings = self.warnings.into_iter().chain(self.defects.warnings()).collect();
 
         marks.time_origin = origin;
+        marks.is_foreign = !self.is_from_funtrace;
         for instant in &mut marks.instants {
             instant.time = final_time(instant.time);
         }

@@ -4,8 +4,10 @@ mod events;
 mod json;
 mod slices;
 
+use funtrace_decoder::Trace;
+
 use super::monitor::REPORT_EVERY;
-use super::{Input, Problem, Stream};
+use super::{Marks, Problem, Stream};
 use crate::Profile;
 use events::{ChromeEvent, TraceBuilder};
 use json::{Stop, Value, scan, skip_value};
@@ -19,7 +21,7 @@ pub fn recognises(head: &[u8]) -> bool {
     )
 }
 
-pub fn read(mut stream: Stream, keep_marks: bool) -> Result<Input, Problem> {
+pub fn read(mut stream: Stream, keep_marks: bool) -> Result<(Trace, Marks), Problem> {
     let mut builder = TraceBuilder::new(keep_marks);
     stream.monitor().set_sample_noun("event");
     let is_whole = match scan(&mut stream, |json| json.skip_if(b'{'))? {
@@ -43,8 +45,7 @@ pub fn read(mut stream: Stream, keep_marks: bool) -> Result<Input, Problem> {
         builder.warnings.push(format!("{cut}; the events before that are used"));
     }
     stream.monitor().set_samples(builder.count, builder.span());
-    let (trace, marks) = builder.finish();
-    Ok(Input::Trace(trace.into(), marks.into()))
+    Ok(builder.finish())
 }
 
 /// Returns whether the object was closed.

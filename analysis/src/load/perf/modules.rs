@@ -41,7 +41,7 @@ impl SymbolList {
     /// the kernel hides their addresses.
     fn kernel() -> &'static SymbolList {
         static KERNEL: LazyLock<SymbolList> = LazyLock::new(|| {
-            let text = fs::read_to_string("/proc/kallsyms").unwrap_or_default();
+            let text = funtrace_files::text::read("/proc/kallsyms").unwrap_or_default();
             SymbolList::new(text.lines().filter_map(|line| {
                 let (address, rest) = line.split_once(' ')?;
                 let name =

@@ -11,6 +11,7 @@ use super::collapsed::split_count;
 use super::stream::MAX_ITEM;
 use super::{Problem, Stream};
 use crate::Profile;
+use crate::text::escape::unescape_field;
 use row::{Header, KEYS};
 
 /// This blank row is appended to the file. The csv crate accepts a quote that is never closed, so
@@ -66,7 +67,7 @@ pub fn read(stream: Stream, delimiter: u8) -> Result<Profile, Problem> {
         monitor.report(line, Nanos(0), || profile.clone())?;
 
         let fields: Vec<String> =
-            record.iter().map(|field| String::from_utf8_lossy(field).into_owned()).collect();
+            record.iter().map(|field| unescape_field(&String::from_utf8_lossy(field))).collect();
         nonblank_line = fields.iter().any(|field| !field.trim().is_empty()).then_some(line);
         match &mut header {
             _ if nonblank_line.is_none() => {}
