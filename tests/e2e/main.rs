@@ -10,6 +10,7 @@ mod digest_files;
 mod doctor;
 mod every_event;
 mod install;
+mod invisible;
 mod name_patterns;
 mod names;
 mod ordinary_user;

@@ -73,6 +73,12 @@ fn thread_states() {
 }
 
 #[test]
+fn sandboxes() {
+    // These only vary the link.
+    rerun("invisible::seccomp::", &["however_it_is_installed", "libseccomps"]);
+}
+
+#[test]
 fn digest_causes() {
     rerun("digest_causes::", &[]);
 }
