@@ -87,7 +87,9 @@ fn run_child(report: &Report, skipped: TrialSet) -> Result<usize> {
     }
     for (position, trial) in TRIALS.iter().enumerate().filter(|(at, _)| !skipped.contains(*at)) {
         report.reached.store(position + 1, Relaxed);
-        let is_refused = matches!(attempt(trial.call), Err(Errno::PERM | Errno::NOSYS));
+        // The kernel itself refuses `setgroups` to an ordinary user, whatever its arguments.
+        let is_refused = matches!(attempt(trial.call), Err(Errno::PERM | Errno::NOSYS))
+            && trial.call.number != libc::SYS_setgroups;
         report.is_refused[position].store(is_refused, Relaxed);
     }
     loop {

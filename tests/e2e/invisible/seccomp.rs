@@ -110,7 +110,9 @@ fn an_inherited_filter_that_kills_costs_no_call_that_it_allows() {
     for runner in ["", "funtrace run"] {
         let calls =
             |confine: &str| calls_of(&sandbox, runner, &format!("{confine} ./program everything"));
-        let missing = &calls("") - &calls(&format!("./confine kill {SYS_pidfd_open}"));
+        let mut missing = &calls("") - &calls(&format!("./confine kill {SYS_pidfd_open}"));
+        // Whether the runtime has to wait is a matter of timing.
+        missing.remove(&SYS_nanosleep);
         assert!(missing.is_empty(), "{runner}: {missing:?}");
     }
 }
