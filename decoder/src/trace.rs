@@ -2,6 +2,8 @@
 
 use std::ops::{Add, Index, Sub};
 
+pub use funtrace_format::chunk::Trigger;
+
 use crate::thread_states::Schedule;
 
 /// A time or a duration on a trace's timeline.
@@ -156,6 +158,14 @@ pub struct Thread {
     pub has_earlier_events: bool,
 }
 
+impl Thread {
+    /// The time of its latest entry or return.
+    pub fn last_activity(&self) -> Option<Nanos> {
+        let is_running = |call: &Call| call.notes().contains(Notes::RUNNING);
+        self.calls.iter().map(|call| if is_running(call) { call.start } else { call.end }).max()
+    }
+}
+
 /// A range of time in which a function's hooks were switched off. Its time is in its callers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Culling {
@@ -174,6 +184,22 @@ pub struct Focus {
     pub median: Nanos,
 }
 
+/// The one call, stall or crash for which a trace was saved.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Incident {
+    pub trigger: Trigger,
+    /// The slow thread, or 0 for a crash.
+    pub tid: u64,
+    pub duration: Nanos,
+    /// Where the thread's calls begin. It is later than the start if some were overwritten.
+    pub seen_from: Nanos,
+    pub end: Nanos,
+    /// It was not over when the trace was saved.
+    pub is_running: bool,
+    /// The name of the signal that killed the process.
+    pub signal: String,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Trace {
     pub functions: Vec<Function>,
@@ -182,8 +208,10 @@ pub struct Trace {
     pub culled: Vec<Culling>,
     /// When the threads ran and why they did not. Empty if that was not recorded.
     pub schedule: Schedule,
-    /// From `funtrace run --slowest`.
-    pub focus: Option<Focus>,
+    /// The followed functions of `funtrace run --slowest` or `funtrace watch`.
+    pub focus: Vec<Focus>,
+    /// From `funtrace watch`.
+    pub incident: Option<Incident>,
     /// Exact call counts, from `funtrace run --count`, which keeps no calls.
     pub counts: Vec<(FunctionId, u64)>,
     /// What is missing or doubtful in the trace as a whole, a sentence each.
@@ -193,7 +221,7 @@ pub struct Trace {
 impl Trace {
     /// Whether it holds only the slowest calls. The gaps between them are then intended.
     pub fn keeps_only_slowest(&self) -> bool {
-        self.focus.is_some()
+        !self.focus.is_empty()
     }
 
     /// The gaps of a thread in which events were lost.

@@ -132,8 +132,8 @@ pub struct IncidentInfo {
     pub start: Ticks,
     /// [`Ticks::NEVER`] if the call or the stall was not over.
     pub end: Ticks,
-    /// The signal that killed the process, or 0.
-    pub signal: u64,
+    /// The name of the signal that killed the process, padded with zeros.
+    pub signal: [u8; 16],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]

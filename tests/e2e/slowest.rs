@@ -34,7 +34,7 @@ fn it_keeps_exactly_the_slow_requests_whole_and_in_order() {
             let call = |wanted| *calls(&trace).find(|&(name, _)| name == wanted).unwrap().1;
             assert_eq!(call("handle_request").notes(), Notes::empty());
             assert_eq!(call("bystander").notes(), Notes::ENTRY_LOST | Notes::RUNNING);
-            assert!(call("handle_request").start.0 < 10 && trace.focus.unwrap().calls == 40_000);
+            assert!(call("handle_request").start.0 < 10 && trace.focus[0].calls == 40_000);
         }
     }
 }
@@ -86,4 +86,15 @@ fn it_follows_a_plugin_that_comes_and_goes() {
     assert!(call.duration().0 > 290_000_000);
     assert_eq!(called_functions(&sandbox.snapshot(1)), ["main"].into());
     assert!(run("tail_calling").contains("-fno-optimize-sibling-calls"));
+}
+
+#[test]
+fn kept_calls_that_overlap_stay_whole() {
+    let sandbox = Sandbox::with_program("gcc", "production/overlapping.c");
+    sandbox.funtrace("run --slowest serve --top 3 -- ./program").succeeds();
+    let trace = sandbox.trace();
+    let whole = calls(&trace).filter(|(name, call)| *name == "serve" && call.notes().is_empty());
+    let mut tenths: Vec<_> = whole.map(|(_, call)| call.duration().0 / 100_000_000).collect();
+    tenths.sort();
+    assert!(matches!(tenths[..], [.., (1..), (2..), (4..)]), "{tenths:?}");
 }

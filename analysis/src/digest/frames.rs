@@ -25,6 +25,8 @@ pub struct Frame {
     pub call: Option<usize>,
     /// The trace holds only a part of the call.
     pub is_cut: bool,
+    /// The frame began this long before its range, and its calls in that time were overwritten.
+    pub unseen: Nanos,
 }
 
 impl Frame {
@@ -33,10 +35,22 @@ impl Frame {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FrameKind {
+    Calls,
+    /// The times between `present` events.
+    Presents,
+    /// The times between an event loop's waits for events.
+    Rounds,
+}
+
 pub struct Frames {
+    pub kind: FrameKind,
+    /// Whether one frame is an incident's, and the others are only there for comparison.
+    pub is_incident: bool,
     /// Ordered by start, and never empty. Calls on different threads may overlap.
     pub all: Vec<Frame>,
-    /// `None` if the frames lie between presents.
+    /// The function of the calls, or the one that runs the event loop.
     pub function: Option<String>,
     /// What is known of all the calls, when the trace keeps only the slowest.
     pub focus: Option<Focus>,
@@ -48,6 +62,15 @@ pub struct Frames {
     pub left_out: usize,
     /// The time that is within any frame.
     pub covered: TimeSet,
+}
+
+/// Sorts frames by their starts, and numbers them from 1.
+fn numbered(mut frames: Vec<Frame>) -> Vec<Frame> {
+    frames.sort_by_key(|frame| frame.range.start);
+    for (frame, number) in frames.iter_mut().zip(1..) {
+        frame.number = number;
+    }
+    frames
 }
 
 impl Frames {
@@ -66,8 +89,9 @@ impl Frames {
             track: present.thread as usize,
             call: None,
             is_cut: false,
+            unseen: Nanos(0),
         });
-        Frames::new(frames.collect(), None, None)
+        Frames::new(frames.collect(), FrameKind::Presents, None, None)
     }
 
     /// A frame for each outermost call of the functions that `is_wanted` marks.
@@ -77,6 +101,11 @@ impl Frames {
         is_wanted: &[bool],
         focus: Option<Focus>,
     ) -> Option<Frames> {
+        let frames = numbered(Frames::outermost_calls(trace, is_wanted));
+        Frames::new(frames, FrameKind::Calls, Some(name.to_owned()), focus)
+    }
+
+    pub fn outermost_calls(trace: &Trace, is_wanted: &[bool]) -> Vec<Frame> {
         let mut frames = Vec::new();
         for (track, thread) in trace.threads.iter().enumerate() {
             let mut previous_end = Nanos(0);
@@ -86,18 +115,59 @@ impl Frames {
                     // A guessed end is near enough to the true one.
                     let is_cut = !Profile::is_timed(call) && call.notes() != Notes::END_GUESSED;
                     let range = TimeRange::of(call);
-                    frames.push(Frame { number: 0, range, track, call: Some(index), is_cut });
+                    frames.push(Frame {
+                        number: 0,
+                        range,
+                        track,
+                        call: Some(index),
+                        is_cut,
+                        unseen: Nanos(0),
+                    });
                 }
             }
         }
-        frames.sort_by_key(|frame| frame.range.start);
-        for (frame, number) in frames.iter_mut().zip(1..) {
-            frame.number = number;
-        }
-        Frames::new(frames, Some(name.to_owned()), focus)
+        frames
     }
 
-    fn new(mut all: Vec<Frame>, function: Option<String>, focus: Option<Focus>) -> Option<Frames> {
+    /// An incident's `own` frame, and those of the `others` that are typical.
+    pub fn of_incident(
+        own: Frame,
+        mut others: Vec<Frame>,
+        kind: FrameKind,
+        function: Option<String>,
+        focus: Focus,
+    ) -> Option<Frames> {
+        let typical = focus.median;
+        let slow = (typical + Nanos(typical.0 / 2).max(MIN_EXCESS)).min(own.length());
+        // If most calls are slow, the question is where the time goes and not what differs.
+        let stands_out = own.length().0 > typical.0 / 2 * 3;
+        others.retain(|frame| {
+            let is_own = frame.track == own.track && frame.range.overlaps(own.range);
+            stands_out && !is_own && !frame.is_cut && frame.length() < slow
+        });
+        others.push(own);
+        let all = numbered(others);
+        let has_other_calls = focus.calls > u64::from(!own.is_cut);
+        Some(Frames {
+            kind,
+            is_incident: true,
+            percentiles: Percentiles::of(&mut all.iter().map(Frame::length).collect::<Vec<_>>())?,
+            left_out: 0,
+            covered: all.iter().map(|frame| frame.range).collect(),
+            all,
+            function,
+            focus: has_other_calls.then_some(focus),
+            typical,
+            slow,
+        })
+    }
+
+    fn new(
+        mut all: Vec<Frame>,
+        kind: FrameKind,
+        function: Option<String>,
+        focus: Option<Focus>,
+    ) -> Option<Frames> {
         let found = all.len();
         let has_whole = all.iter().any(|frame| !frame.is_cut);
         let measured = all.iter().filter(|frame| !frame.is_cut || !has_whole);
@@ -122,6 +192,8 @@ impl Frames {
         all.retain(|frame| !frame.is_cut || !has_whole || matters(frame));
 
         Some(Frames {
+            kind,
+            is_incident: false,
             percentiles: Percentiles::of(&mut all.iter().map(Frame::length).collect::<Vec<_>>())?,
             left_out: found - all.len(),
             covered: all.iter().map(|frame| frame.range).collect(),

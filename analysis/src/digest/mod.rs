@@ -8,6 +8,7 @@ mod cause;
 mod choose;
 mod frames;
 mod gpu;
+mod incident;
 mod input;
 mod markdown;
 mod session;
@@ -28,7 +29,8 @@ use serde::Serialize;
 
 use crate::load::{Marks, Problem};
 use crate::text::escape::{printable_json, terminal, truncate};
-use frames::Frames;
+use frames::{FrameKind, Frames};
+pub use incident::IncidentSummary;
 use summary::Capture;
 use time_range::TimeRange;
 use track::Track;
@@ -103,6 +105,8 @@ struct FrameFacts {
 #[serde(rename_all = "snake_case")]
 enum FrameSource {
     Flag,
+    Incident,
+    Stall,
     Slowest,
     Presents,
     Guess,
@@ -197,13 +201,17 @@ fn find_frames(
         let mut wanted = FunctionName::new(name);
         wanted.prefer_exact(names());
         let is_wanted: Vec<bool> = names().map(|name| wanted.matches(name)).collect();
-        let focus = trace.focus.filter(|focus| is_wanted[focus.function.0 as usize]);
+        let focus = trace.focus.iter().copied().find(|focus| is_wanted[focus.function.0 as usize]);
         Frames::of_calls(trace, name, &is_wanted, focus)
     };
     if let Some(name) = &options.frame {
         return Ok((calls_of(name).ok_or_else(|| no_such_call(trace, name))?, FrameSource::Flag));
     }
-    if let Some(focus) = trace.focus
+    if let Some(frames) = incident::frames(trace) {
+        let is_stall = frames.kind == FrameKind::Rounds;
+        return Ok((frames, if is_stall { FrameSource::Stall } else { FrameSource::Incident }));
+    }
+    if let Some(focus) = trace.focus.first()
         && let Some(frames) = calls_of(&trace[focus.function].name)
     {
         return Ok((frames, FrameSource::Slowest));

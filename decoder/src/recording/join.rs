@@ -1,5 +1,6 @@
 //! Joins what several snapshots hold of one thread, so that each event is taken once.
 
+use funtrace_format::chunk::RingInfo;
 use funtrace_format::clock::Ticks;
 use funtrace_format::event::RingEvent;
 
@@ -50,7 +51,12 @@ pub fn histories<'a>(snapshots: &[&'a Snapshot<'a>]) -> impl Iterator<Item = His
 fn join(mut parts: Vec<Part>) -> Option<History> {
     let named = parts.iter().filter(|part| part.copy.id.is_some()).max_by_key(|part| part.until)?;
     let named = named.copy;
-    parts.sort_by_key(|Part { copy, .. }| (copy.info.map(|info| info.first_index), copy.span()));
+    // The events that a copy does not show may reach back into another copy, which does show them.
+    parts.sort_by_cached_key(|&Part { copy, start, .. }| {
+        let first_shown =
+            |info: RingInfo| info.first_index.saturating_add(copy.slots_before(start));
+        (copy.info.map(first_shown), start, copy.span())
+    });
     let mut additions = Vec::new();
     let mut joined: Option<Joined> = None;
     for part @ &Part { copy, cutoff, start, .. } in &parts {

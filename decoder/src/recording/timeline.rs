@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::hash::Hash;
 
+use funtrace_format::buffer::until_nul;
 use funtrace_format::chunk::{self, Counter, records};
 use funtrace_format::clock::{NANOS_PER_SECOND, Ticks};
 use rayon::prelude::*;
@@ -15,7 +16,7 @@ use super::ring_copy::RingCopy;
 use super::threads::{ProcessContext, thread_groups};
 use super::watch::{SamplerContext, Watcher};
 use crate::symbols::Search;
-use crate::trace::{Culling, Focus, Nanos, Process, Trace};
+use crate::trace::{Culling, Focus, Incident, Nanos, Process, Trace};
 
 /// Converts ticks to nanoseconds on the timeline. A result that is a whole number is exact.
 #[derive(Clone, Copy)]
@@ -129,11 +130,9 @@ pub fn build(
             }
             if let Some(chunk::Focus { address, start, calls, median, .. }) = snapshot.focus() {
                 let function = resolver.resolve(address, start).id;
-                trace.focus.get_or_insert(Focus {
-                    function,
-                    calls,
-                    median: scale.duration(median),
-                });
+                if trace.focus.iter().all(|focus| focus.function != function) {
+                    trace.focus.push(Focus { function, calls, median: scale.duration(median) });
+                }
             }
             for (_, text) in snapshot.chunks.iter().filter(|(tag, _)| *tag == chunk::WARNINGS) {
                 trace.warnings.extend(String::from_utf8_lossy(text).lines().map(str::to_owned));
@@ -157,10 +156,32 @@ pub fn build(
         .flat_map_iter(|(process, group)| process.rebuild(&group, &sampling))
         .collect();
     trace.schedule = super::ftrace_text::build_schedule(contents, scale);
+    trace.incident = incident_of(contents, scale);
     trace.counts = counts.into_iter().collect();
     trace.functions = functions.describe_all();
     trace.warnings.extend(functions.warnings());
     let mut seen = FxHashSet::default();
     trace.warnings.retain(|warning| seen.insert(warning.clone()));
     trace
+}
+
+/// `None` unless the file is one incident. Several that were joined are an ordinary trace.
+fn incident_of(contents: &Contents, scale: TimeScale) -> Option<Incident> {
+    let mut all =
+        contents.snapshots.iter().filter_map(|snapshot| Some((snapshot, snapshot.incident()?)));
+    let (snapshot, info) = all.next().filter(|_| all.next().is_none())?;
+    let copy = snapshot.copies.iter().find(|copy| copy.id.is_some_and(|id| id.tid == info.tid));
+    let is_running = info.end == Ticks::NEVER;
+    let read_at = copy.and_then(|copy| copy.info).map_or(snapshot.taken(), |ring| ring.until);
+    let end = if is_running { read_at } else { info.end };
+    let first_event = copy.and_then(RingCopy::span).map_or(info.start, |(first, _)| first);
+    Some(Incident {
+        trigger: info.trigger()?,
+        tid: info.tid,
+        duration: scale.duration(end.since(info.start)),
+        seen_from: scale.nanos(first_event.max(info.start).min(end)),
+        end: scale.nanos(end),
+        is_running,
+        signal: String::from_utf8_lossy(until_nul(&info.signal)).into_owned(),
+    })
 }

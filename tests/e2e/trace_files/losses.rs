@@ -121,7 +121,7 @@ fn a_killed_run_leaves_what_it_confirmed_and_no_empty_file() {
 fn the_slowest_call_comes_before_the_requested_snapshots() {
     let sandbox = with_writer();
     sandbox.funtrace("run --slowest late ./program early add late").succeeds();
-    assert!(sandbox.snapshot(0).focus.is_some());
+    assert!(sandbox.snapshot(0).keeps_only_slowest());
     assert_eq!(functions_in(&sandbox.snapshot(1)), "early");
 }
 

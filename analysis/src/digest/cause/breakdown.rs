@@ -6,7 +6,8 @@ use funtrace_decoder::trace::{Call, FunctionId, Nanos};
 use rustc_hash::FxHashMap;
 
 use crate::digest::FramedTrace;
-use crate::digest::frames::Frame;
+use crate::digest::frames::{Frame, FrameKind};
+use crate::digest::incident::is_within;
 use crate::digest::time_range::TimeRange;
 use crate::digest::track::{Wait, WaitKind};
 
@@ -91,7 +92,18 @@ impl<'a> Breakdown<'a> {
             let track = &framed.tracks[index];
             match frame.call {
                 Some(call) => tree.add_frame(framed, frame, index, track.calls_under(call)),
-                None => tree.add_frame(framed, frame, index, track.calls_during(frame.range)),
+                None if framed.frames.kind == FrameKind::Presents => {
+                    tree.add_frame(framed, frame, index, track.calls_during(frame.range));
+                }
+                None => {
+                    let is_within = |call: &&Call| is_within(call, frame.range, frame.is_cut);
+                    tree.add_frame(
+                        framed,
+                        frame,
+                        index,
+                        track.calls_during(frame.range).filter(is_within),
+                    );
+                }
             }
         }
         let count = frames.len().max(1) as f64;

@@ -10,8 +10,9 @@ use super::breakdown::{Breakdown, ROOT};
 use super::compare::{Change, Difference, differences, hot_spot, largest_parts};
 use super::waker::{Wakeup, wakeup};
 use crate::digest::FramedTrace;
-use crate::digest::frames::Frame;
+use crate::digest::frames::{Frame, FrameKind};
 use crate::digest::threads::Activity;
+use crate::digest::time_range::TimeRange;
 use crate::digest::track::{ThreadName, WaitKind};
 use crate::profile::IndexMap;
 
@@ -33,6 +34,9 @@ pub struct Cause {
     pub unexplained_ns: u64,
     /// The part of the frame for which its thread's calls were overwritten.
     pub lost_ns: u64,
+    /// How long the thread is known to have slept in that part.
+    #[serde(skip)]
+    pub asleep_while_lost_ns: u64,
     /// Calls whose hooks were on in this frame, and culled in the typical one.
     pub calls_since_culled: u64,
     /// The other slow frames whose first finding is the same.
@@ -90,6 +94,21 @@ impl Finding {
         }
     }
 
+    /// As in the JSON.
+    pub fn kind(&self) -> String {
+        let fields = serde_json::to_value(&self.change).unwrap_or_default();
+        fields["kind"].as_str().unwrap_or_default().to_owned()
+    }
+
+    /// It is equal for findings that are of one kind, in one function.
+    pub fn cause_key(&self) -> String {
+        let function = match self.change {
+            Change::WaitingForCpu => None,
+            _ => self.path.last(),
+        };
+        format!("{} {:?} {}", self.kind(), self.state, function.map_or("", String::as_str))
+    }
+
     pub fn is_blocked(&self) -> bool {
         self.blocked_ns > self.time_ns / 2
     }
@@ -139,12 +158,12 @@ impl<'a> Explainer<'a> {
         Nanos(self.framed.frames.typical.0.saturating_mul(5).clamp(250_000, 2_000_000))
     }
 
-    /// The typical frame to compare with `frame`, as seen on the track with this index.
-    fn typical(&self, frame: &Frame, track: usize) -> Option<&Breakdown<'a>> {
+    /// The typical frame, as seen on the track with this index.
+    fn typical(&self, track: usize) -> Option<&Breakdown<'a>> {
         if !self.has_typical_frame() {
             return None;
         }
-        let is_call = frame.call.is_some();
+        let is_call = self.framed.frames.kind != FrameKind::Presents;
         let cached = &self.typical[if is_call { 0 } else { track }];
         Some(cached.get_or_init(|| {
             let with_track =
@@ -166,7 +185,7 @@ impl<'a> Explainer<'a> {
         };
         let (mut findings, calls_since_culled) = self.findings_on(frame, frame.track, to_explain);
         let mut explained = total(&findings);
-        if frame.call.is_none()
+        if self.framed.frames.kind == FrameKind::Presents
             && findings.first().is_none_or(|first| first.is_blocked() || first.is_untraced())
         {
             let elsewhere = self.work_elsewhere(frame, to_explain);
@@ -184,14 +203,23 @@ impl<'a> Explainer<'a> {
         Cause {
             frame: frame.number,
             thread: track.name(),
-            time_ns: frame.length().0,
+            time_ns: (frame.length() + frame.unseen).0,
             cut: frame.is_cut,
             findings,
             unexplained_ns: to_explain.0.saturating_sub(explained),
-            lost_ns: gaps.map(|gap| gap.0).sum(),
+            lost_ns: gaps.fold(frame.unseen, |lost, gap| lost + gap).0,
+            asleep_while_lost_ns: self.asleep_before(frame).0,
             calls_since_culled,
             similar_frames: Vec::new(),
         }
+    }
+
+    /// How long the thread slept in the part of the frame whose calls were overwritten.
+    fn asleep_before(&self, frame: &Frame) -> Nanos {
+        let unseen = TimeRange { start: frame.range.start - frame.unseen, end: frame.range.start };
+        let waits = self.framed.tracks[frame.track].waits_during(unseen);
+        let sleeps = waits.filter(|wait| matches!(wait.kind, WaitKind::Asleep { .. }));
+        sleeps.fold(Nanos(0), |sum, sleep| sum + sleep.range.clip(unseen).length())
     }
 
     /// What the other threads did more of while the presenting thread waited.
@@ -217,7 +245,7 @@ impl<'a> Explainer<'a> {
     /// The findings on one track, and the number of its calls that are culled in the typical frame.
     fn findings_on(&self, frame: &Frame, track: usize, to_explain: Nanos) -> (Vec<Finding>, u64) {
         let slow = Breakdown::new(self.framed, &[(frame, track)]);
-        let typical = self.typical(frame, track);
+        let typical = self.typical(track);
         let found = match typical {
             Some(typical) => differences(self.framed, &slow, typical),
             None => largest_parts(&slow),

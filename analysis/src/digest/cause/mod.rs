@@ -16,8 +16,11 @@ use std::mem::discriminant;
 use serde::Serialize;
 
 use super::FramedTrace;
+use super::frames::FrameKind;
+use super::incident::crash_paragraph;
 use compare::Change;
 use explain::{Cause, Explainer};
+pub(super) use sentences::path as call_path;
 
 /// At most this many of the slow frames are examined, unless more are to be listed.
 const MAX_EXAMINED: usize = 200;
@@ -66,7 +69,7 @@ impl Verdict {
             unexamined: slow_frames.saturating_sub(examined),
             ..OmittedFrames::default()
         };
-        if compared && frames.function.is_some() {
+        if compared && frames.kind == FrameKind::Calls && !frames.is_incident {
             omitted.paused = pauses::remove_scattered(&mut explained);
         }
         let mut causes: Vec<Cause> = Vec::new();
@@ -84,6 +87,7 @@ impl Verdict {
         }
         let mut verdict = Verdict { text: Vec::new(), slow_frames, compared, causes };
         verdict.text = sentences::paragraphs(framed, &verdict, &omitted, explainer.noise());
+        verdict.text.splice(..0, crash_paragraph(framed.trace));
         verdict
     }
 }

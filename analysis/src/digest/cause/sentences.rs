@@ -7,7 +7,7 @@ use super::explain::{Cause, Finding};
 use super::waker::Wakeup;
 use super::{OmittedFrames, Verdict};
 use crate::digest::FramedTrace;
-use crate::digest::frames::{Frames, MIN_EXCESS};
+use crate::digest::frames::{FrameKind, Frames, MIN_EXCESS};
 use crate::digest::markdown::{activity, code, listed, thread, time};
 use crate::digest::threads::Activity;
 use crate::digest::track::Track;
@@ -56,11 +56,22 @@ pub fn paragraphs(
     if !writer.has_states && verdict.causes.iter().any(has_unknown_state) {
         text[0] += " The trace lacks thread states, so it cannot tell running from sleeping or waiting for a CPU.";
     }
+    closing.extend(other_functions(framed));
     closing.extend(tail_call_warning(framed));
     if !closing.is_empty() {
         text.push(closing.join(" "));
     }
     text
+}
+
+/// Tells of the followed functions that the frames are not about.
+fn other_functions(framed: &FramedTrace) -> Option<String> {
+    let own = framed.frames.focus?;
+    let others = framed.trace.focus.iter().filter(|focus| focus.function != own.function);
+    let names: Vec<String> = others.map(|focus| code(&framed.trace[focus.function].name)).collect();
+    (!names.is_empty()).then(|| {
+        format!("`--frame` explains the slowest calls to {} too.", listed(names.into_iter()))
+    })
 }
 
 fn has_unknown_state(cause: &Cause) -> bool {
@@ -99,7 +110,11 @@ struct VerdictWriter<'a> {
 
 impl VerdictWriter<'_> {
     fn noun(&self) -> &'static str {
-        if self.frames.function.is_some() { "call" } else { "frame" }
+        match self.frames.kind {
+            FrameKind::Calls => "call",
+            FrameKind::Presents => "frame",
+            FrameKind::Rounds => "round",
+        }
     }
 
     fn no_cause(&self, omitted: &OmittedFrames) -> String {
@@ -133,17 +148,25 @@ impl VerdictWriter<'_> {
         )
     }
 
-    fn cause(&self, cause: &Cause, is_first: bool) -> String {
+    /// What was slow, and how slow.
+    fn opening(&self, cause: &Cause, is_first: bool) -> String {
         let frames = self.frames;
         let subject = match &frames.function {
+            _ if frames.kind == FrameKind::Rounds => "A round of the event loop".to_owned(),
             Some(function) if is_first => code(function),
             _ => format!("Frame {}", cause.frame),
         };
-        let mut text = format!(
-            "{subject} took {}{}",
-            if cause.cut { "at least " } else { "" },
-            time(cause.time_ns)
-        );
+        let verb = match cause.cut {
+            true if frames.is_incident => "is not over after",
+            true => "took at least",
+            false => "took",
+        };
+        format!("{subject} {verb} {}", time(cause.time_ns))
+    }
+
+    fn cause(&self, cause: &Cause, is_first: bool) -> String {
+        let frames = self.frames;
+        let mut text = self.opening(cause, is_first);
         if is_first && (self.compared || frames.focus.is_some()) {
             text += &format!(" against a typical {}", time(frames.typical.0));
         }
@@ -184,14 +207,23 @@ impl VerdictWriter<'_> {
         {
             remarks.push("No function is to blame.".to_owned());
         }
-        if cause.cut {
+        if cause.cut && !frames.is_incident {
             remarks.push("The trace holds only a part of this call.".to_owned());
         }
         if self.has_states && has_unknown_state(cause) {
             remarks.push(format!("Thread states do not cover all of this {}.", self.noun()));
         }
         if cause.lost_ns > 0 {
-            remarks.push(format!("The calls in {} of it were overwritten.", time(cause.lost_ns)));
+            let sleep = match cause.asleep_while_lost_ns {
+                asleep if asleep > cause.lost_ns / 10 => {
+                    format!(", and the thread slept for {} of that", time(asleep))
+                }
+                _ => String::new(),
+            };
+            remarks.push(format!(
+                "The calls in {} of it were overwritten{sleep}.",
+                time(cause.lost_ns)
+            ));
         }
         if cause.calls_since_culled > 0 {
             let calls = counted(cause.calls_since_culled, "call");
@@ -202,14 +234,18 @@ impl VerdictWriter<'_> {
         }
         match frames.focus {
             _ if self.compared => {}
-            Some(_) if excess < self.noise => remarks.push(
+            Some(_) if excess < self.noise && !frames.is_incident => remarks.push(
                 "That is where the time went, not why: an interrupt or a cold cache can cause a delay of this size."
                     .to_owned(),
             ),
             Some(_) => {}
             None => remarks.push(format!("There is no typical {} to compare it with.", self.noun())),
         }
-        if is_first && frames.function.is_some() && frames.all.len() > 1 {
+        if frames.is_incident {
+            remarks.extend(
+                self.has_threads.then(|| format!("It ran on thread {}.", thread(&cause.thread))),
+            );
+        } else if is_first && frames.function.is_some() && frames.all.len() > 1 {
             let on = if self.has_threads {
                 format!(", on thread {}", thread(&cause.thread))
             } else {
@@ -234,11 +270,13 @@ impl VerdictWriter<'_> {
         let state = state_phrase(finding);
         let place = match (&finding.path[..], &self.frames.function) {
             ([], Some(function)) => code(function),
-            ([], None) => "the frame".to_owned(),
+            ([], None) => format!("the {noun}"),
             (calls, _) => path(calls),
         };
         let own_place = if finding.path.is_empty() && self.frames.function.is_none() {
-            "outside any recorded slice".to_owned()
+            let is_round = self.frames.kind == FrameKind::Rounds;
+            if is_round { "between the traced calls" } else { "outside any recorded slice" }
+                .to_owned()
         } else {
             format!("in {place} itself")
         };
@@ -357,7 +395,7 @@ fn wakeup_sentence(wakeup: &Wakeup) -> String {
     }
 }
 
-fn path(calls: &[String]) -> String {
+pub fn path(calls: &[String]) -> String {
     let steps: Vec<String> = match calls {
         [first, _, _, .., caller, last] => {
             vec![code(first), "…".to_owned(), code(caller), code(last)]

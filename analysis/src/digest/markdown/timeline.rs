@@ -112,10 +112,12 @@ fn write_frames(page: &mut Page, frames: &FrameFacts) {
         FrameSource::Guess => {
             format!("{call}, chosen automatically; `--frame` names another function.")
         }
-        FrameSource::Flag | FrameSource::Slowest => format!("{call}."),
+        FrameSource::Flag | FrameSource::Slowest | FrameSource::Incident => format!("{call}."),
+        FrameSource::Stall => "A frame is one round of the event loop.".to_owned(),
     };
     if let Some(calls) = frames.calls_seen {
-        let calls = counted(calls, "call");
+        let is_stall = matches!(frames.chosen_by, FrameSource::Stall);
+        let calls = counted(calls, if is_stall { "round" } else { "call" });
         let median = time(frames.typical_ns);
         text += &format!(
             " The run made {calls}, with a median of {median}. The figures below cover only those in the file."

@@ -107,9 +107,14 @@ impl<'a> Snapshot<'a> {
         record(self.chunk(chunk::FOCUSING)).ok()
     }
 
+    pub fn incident(&self) -> Option<chunk::IncidentInfo> {
+        record(self.chunk(chunk::INCIDENT)).ok()
+    }
+
     /// No call is shown from before this time.
     pub fn start(&self) -> Ticks {
-        self.focus().map(|focus| focus.start).unwrap_or_default()
+        let of_incident = self.incident().map(|incident| incident.shown_from);
+        of_incident.or(self.focus().map(|focus| focus.start)).unwrap_or_default()
     }
 
     pub fn segments(&self) -> Vec<Segment<'a>> {
