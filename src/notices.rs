@@ -1,5 +1,7 @@
 //! The words for what the recorder has to tell its user.
 
+mod processes;
+
 use funtrace_analysis::text::{escape, units};
 use funtrace_decoder::trace::Nanos;
 use funtrace_record::cull::overhead_remark;
@@ -51,6 +53,7 @@ fn describe(notice: Notice) -> String {
         Notice::ModuleMissing { path } => {
             format!("{} is gone or was replaced, so its functions cannot be found", path.display())
         }
+        Notice::Process(notice) => processes::describe(notice),
         Notice::UnmatchedDrop { pattern } => {
             format!("no function to drop matches {}", escape::terminal(&pattern))
         }

@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use funtrace_decoder::trace::Nanos;
 
+use crate::supervisor::ProcessNotice;
+
 /// Something that happened while recording. Names and paths are raw, so escape them for display.
 pub enum Notice {
     /// Some or all of the trace is lost. The program runs on.
@@ -28,6 +30,8 @@ pub enum Notice {
     Culled { functions: usize, overhead: Option<f64> },
     /// A loaded module's file is gone or was replaced, so its functions cannot be found.
     ModuleMissing { path: PathBuf },
+    /// A traced process is not recorded, or outlives the program.
+    Process(ProcessNotice),
     /// A pattern of functions to drop matched none.
     UnmatchedDrop { pattern: String },
 }

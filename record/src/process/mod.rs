@@ -5,6 +5,7 @@ mod control;
 mod core_file;
 mod live;
 mod shared;
+mod stat;
 
 use anyhow::bail;
 use funtrace_format::buffer::OutOfMemory;
@@ -18,6 +19,7 @@ pub use control::RingControl;
 pub use core_file::CoreFile;
 pub use live::Live;
 pub use shared::{ProcessId, Shared};
+pub use stat::{Activity, Stat, all_pids, began_with_variable, descends_from};
 
 pub fn now() -> Ticks {
     Ticks(funtrace_arch::read_clock())

@@ -40,7 +40,7 @@ impl SchedCollector {
         let router = match Source::open(choice, Scope::Children, process::clock_pair) {
             Ok(source) => Some(Router::new(source)),
             Err(error) => {
-                if matches!(choice, Sched::Ftrace | Sched::Perf) {
+                if choice != Sched::Off {
                     let reason = funtrace_sched::explain(choice, error).to_string();
                     notices.send(Notice::NoThreadStates { reason });
                 }
