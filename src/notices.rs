@@ -30,6 +30,17 @@ fn describe(notice: Notice) -> String {
             path.display(),
             substitute.display()
         ),
+        Notice::OutputChanged { path, substitute } => format!(
+            "something else has written {} meanwhile, so the trace goes to {}",
+            path.display(),
+            substitute.display()
+        ),
+        Notice::IncidentCommandFailed { times: 1, reason } => {
+            format!("the --on-incident command failed: {reason}")
+        }
+        Notice::IncidentCommandFailed { times, reason } => {
+            format!("the --on-incident command failed {times} times; the last time: {reason}")
+        }
         Notice::NoThreadStates { reason } => format!("no thread states: {reason}"),
         Notice::EventsLost { events } => {
             format!("{} were overwritten before they were read", units::counted(events, "event"))

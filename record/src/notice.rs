@@ -16,6 +16,10 @@ pub enum Notice {
     TraceWarning(String),
     /// Another funtrace is writing `path`, so the trace goes to `substitute`.
     OutputInUse { path: PathBuf, substitute: PathBuf },
+    /// Something else, such as the program, has written `path`, so the trace goes to `substitute`.
+    OutputChanged { path: PathBuf, substitute: PathBuf },
+    /// The command of `--on-incident` has failed `times` times since the last such notice.
+    IncidentCommandFailed { times: u64, reason: String },
     /// The source of scheduler events that the user chose cannot be opened.
     NoThreadStates { reason: String },
     /// Events were overwritten in a mode that should keep them all.

@@ -83,17 +83,19 @@ impl TraceFile {
         }
         match Reservation::of(&self.path) {
             Some(reservation) => self.reservation = reservation,
-            None => self.change_path()?,
+            None => {
+                let path = self.change_path()?;
+                self.notices.send(Notice::OutputInUse { path, substitute: self.path.clone() });
+            }
         }
         OpenFile::check_writable(&self.path)
     }
 
-    fn change_path(&mut self) -> io::Result<()> {
+    /// Returns the path that is given up.
+    fn change_path(&mut self) -> io::Result<PathBuf> {
         let substitute = expand(self.path.as_os_str(), std::process::id(), true);
         self.reservation = Reservation::of(&substitute).ok_or(io::ErrorKind::ResourceBusy)?;
-        let path = std::mem::replace(&mut self.path, substitute.clone());
-        self.notices.send(Notice::OutputInUse { path, substitute });
-        Ok(())
+        Ok(std::mem::replace(&mut self.path, substitute))
     }
 
     /// Keeps what the file has, if that includes a snapshot of the process `pid`.
@@ -165,7 +167,8 @@ impl TraceFile {
         }
         self.is_empty = true;
         if !self.reservation.is_free(&self.path) {
-            self.change_path()?;
+            let path = self.change_path()?;
+            self.notices.send(Notice::OutputChanged { path, substitute: self.path.clone() });
         }
         self.file = Some(OpenFile::create(&self.path, parts)?);
         Ok(())
