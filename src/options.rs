@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use funtrace_analysis::Loader;
-use funtrace_decoder::symbols::{Search, Substitutions};
+use funtrace_decoder::symbols::{Debuginfod, Search, Substitutions};
 
 #[derive(clap::Args)]
 pub struct Symbols {
@@ -19,7 +19,8 @@ impl Symbols {
         }
         let (debug_dirs, substitutions) =
             (self.debug_dir.clone(), Substitutions::from_current_dir()?);
-        Ok(Search { debug_dirs, substitutions, ..Search::default() })
+        let debuginfod = Debuginfod::from_environment();
+        Ok(Search { debug_dirs, substitutions, debuginfod, ..Search::default() })
     }
 
     pub fn loader(&self) -> anyhow::Result<Loader> {

@@ -50,7 +50,7 @@ pub struct SourceLine {
 bitflags::bitflags! {
     /// How a call differs from one that was seen from its entry to its return.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-    pub struct Notes: u8 {
+    pub struct Notes: u16 {
         /// The entry is not in the trace: the call began at or before its start.
         const ENTRY_LOST = 1;
         /// The call had not returned when the snapshot was taken.
@@ -65,6 +65,9 @@ bitflags::bitflags! {
         const SUSPENDED = 1 << 5;
         /// A later piece of a suspended call. It is not a call of its own.
         const RESUMED = 1 << 6;
+        /// Its stack pointer does not fit the call around it, which may not be its caller. It may be
+        /// a signal handler on another stack, or a fiber whose switch was not logged.
+        const CALLER_GUESSED = 1 << 7;
     }
 }
 
@@ -73,6 +76,7 @@ impl Notes {
     pub fn words(self) -> impl Iterator<Item = &'static str> {
         [
             (Notes::ENTRY_LOST, "entry lost"),
+            (Notes::CALLER_GUESSED, "caller guessed"),
             (Notes::RESUMED, "resumed"),
             (Notes::RUNNING, "still running"),
             (Notes::UNWOUND, "unwound"),
@@ -95,7 +99,8 @@ pub struct Call {
 }
 
 impl Call {
-    pub const MAX_DEPTH: u32 = u32::MAX >> u8::BITS;
+    const NOTE_BITS: u32 = Notes::all().bits().ilog2() + 1;
+    pub const MAX_DEPTH: u32 = u32::MAX >> Call::NOTE_BITS;
 
     /// A call at depth 0 with no notes.
     pub fn new(function: FunctionId, start: Nanos, end: Nanos) -> Call {
@@ -108,16 +113,16 @@ impl Call {
 
     /// The number of calls around this one.
     pub fn depth(&self) -> u32 {
-        self.depth_and_notes >> u8::BITS
+        self.depth_and_notes >> Call::NOTE_BITS
     }
 
     pub fn set_depth(&mut self, depth: u32) {
         let notes = u32::from(self.notes().bits());
-        self.depth_and_notes = depth.min(Call::MAX_DEPTH) << u8::BITS | notes;
+        self.depth_and_notes = depth.min(Call::MAX_DEPTH) << Call::NOTE_BITS | notes;
     }
 
     pub fn notes(&self) -> Notes {
-        Notes::from_bits_retain(self.depth_and_notes as u8)
+        Notes::from_bits_truncate(self.depth_and_notes as u16)
     }
 
     pub fn add_notes(&mut self, notes: Notes) {

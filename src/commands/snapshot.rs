@@ -57,6 +57,9 @@ impl Args {
             file.continue_snapshots_of(snapshot.header.pid)?;
         }
         file.append(&bytes[..])?;
+        if let Some(pid) = self.pid {
+            file.search.open_modules_of(pid, &snapshot.modules);
+        }
         file.embed_names()?;
         say(format_args!("wrote {} thread(s) to {}", snapshot.threads.len(), file.path.display()));
         Ok(ExitCode::SUCCESS)

@@ -40,8 +40,7 @@ impl ModuleFacts {
                 funtrace_arch::NAME
             )
         };
-        let binary =
-            Binary::open(&path.to_string_lossy(), None, search).ok().with_context(unsupported)?;
+        let binary = Binary::open_path(path, None, search).ok().with_context(unsupported)?;
         let file = ElfFile64::<LE>::parse(binary.data()).with_context(unsupported)?;
         let is_linked = matches!(file.kind(), ObjectKind::Executable | ObjectKind::Dynamic);
         let is_native = file.elf_header().e_machine(LE).0 == funtrace_arch::ELF_MACHINE;

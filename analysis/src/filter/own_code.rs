@@ -1,5 +1,7 @@
 //! Telling the user's code from libraries.
 
+use funtrace_decoder::names::without_return_type;
+
 use crate::Profile;
 use crate::profile::Frame;
 
@@ -37,12 +39,8 @@ fn is_own(profile: &Profile, frame: &Frame) -> bool {
     let function = &profile[frame.function];
     let module = &profile[frame.module];
     let file = &profile[frame.function_file];
-    // A template's name may start with its return type.
-    let name = function
-        .split(['<', '('])
-        .next()
-        .and_then(|head| head.rsplit(' ').next())
-        .unwrap_or_default();
+    // Other tools' names may start with a return type.
+    let name = without_return_type(function).unwrap_or(function);
     let is_library = starts_with_any(module, SYSTEM_MODULES)
         || starts_with_any(module.rsplit('/').next().unwrap_or_default(), SYSTEM_LIBRARIES)
         || is_library_source(file)

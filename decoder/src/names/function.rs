@@ -1,5 +1,6 @@
 //! A function's name as a user writes it.
 
+use super::folded::{FOLDED_PREFIX, alternatives};
 use super::parse::{Kind, first_word, parse};
 use crate::symbols::demangle;
 
@@ -35,11 +36,16 @@ impl FunctionName {
     /// If one of `names` has no more scopes or template arguments than the user wrote, stops
     /// matching the names that have more.
     pub fn prefer_exact<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) {
-        self.exact_only |= names.into_iter().any(|name| self.is_exactly(name));
+        self.exact_only |=
+            names.into_iter().flat_map(alternatives).any(|name| self.is_exactly(name));
     }
 
     /// Whether this names the function whose demangled name is `name`.
     pub fn matches(&self, name: &str) -> bool {
+        alternatives(name).any(|name| self.matches_one(name))
+    }
+
+    fn matches_one(&self, name: &str) -> bool {
         if self.exact_only {
             return self.is_exactly(name);
         }
@@ -57,14 +63,17 @@ impl FunctionName {
     }
 
     fn is_exactly(&self, name: &str) -> bool {
-        name.strip_prefix(&self.text)
-            .is_some_and(|rest| rest.is_empty() || rest.trim_start().starts_with('('))
+        name.strip_prefix(&self.text).is_some_and(|rest| rest.starts_with('(') || ends_name(rest))
     }
 }
 
-/// Whether `name` is `whole`, perhaps followed by a location in parentheses.
 fn starts_whole_name(name: &str, whole: &str) -> bool {
-    name.strip_prefix(whole).is_some_and(|rest| rest.is_empty() || rest.starts_with(" ("))
+    name.strip_prefix(whole).is_some_and(ends_name)
+}
+
+/// Whether `rest` is no more than may follow a whole name: a location, or folded functions.
+fn ends_name(rest: &str) -> bool {
+    rest.is_empty() || rest.starts_with(" (") || rest.starts_with(FOLDED_PREFIX)
 }
 
 /// Whether leaving out outer scopes and optional parts of `name` can give `short`.

@@ -9,6 +9,7 @@
 //! Commands that add up costs call `prefer_exact` first. A name or a path that the input has
 //! exactly as written then selects nothing else, so `read` does not include `File::read`.
 
+mod folded;
 mod function;
 mod nearest;
 mod parse;
@@ -16,10 +17,11 @@ mod pattern;
 mod shorten;
 mod source;
 
+pub use folded::folded_name;
 pub use function::FunctionName;
 pub use nearest::{name_distance, nearest_names};
 pub use pattern::Pattern;
-pub use shorten::{abbreviate, bare_name};
+pub use shorten::{abbreviate, bare_name, without_return_type};
 pub use source::SourcePattern;
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! Splits a demangled name into the parts that identify it and the parts that may be left out.
 
+use super::folded::FOLDED_PREFIX;
+
 /// The symbols after `operator` that look like brackets. Longer ones come first.
 const BRACKET_OPERATORS: [&str; 8] = ["()", "[]", "<=>", "<<", ">>", "->", "<", ">"];
 
@@ -87,7 +89,9 @@ fn opening_bracket(before: &str, rest: &str) -> Option<(Kind, usize)> {
         // A space separates `operator<` from its template arguments.
         [b' ', b'<', ..] if before.ends_with('<') => Some((Kind::TemplateArguments, 1)),
         [b' ', b'(', ..] => Some((Kind::Annotation, 1)),
-        _ if rest.starts_with(" [clone ") => Some((Kind::Annotation, 1)),
+        _ if rest.starts_with(" [clone ") || rest.starts_with(FOLDED_PREFIX) => {
+            Some((Kind::Annotation, 1))
+        }
         _ if rest.starts_with("[abi:") => Some((Kind::Annotation, 0)),
         _ => None,
     }

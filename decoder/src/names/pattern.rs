@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use regex::Regex;
 
+use super::folded::alternatives;
 use super::parse::{Kind, parse};
 use super::{FunctionName, bare_name};
 
@@ -72,7 +73,9 @@ impl Pattern {
 
     fn is_found_in_bare_name(&self, name: &str) -> bool {
         self.regex.as_ref().is_some_and(|regex| {
-            regex.is_match(&bare_name(name)) || regex.is_match(&outside_brackets(name))
+            alternatives(name).any(|name| {
+                regex.is_match(&bare_name(name)) || regex.is_match(&outside_brackets(name))
+            })
         })
     }
 }

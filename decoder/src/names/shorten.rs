@@ -2,11 +2,50 @@
 
 use std::borrow::Cow;
 
-use super::parse::{Kind, parse};
+use super::parse::{Kind, Part, parse};
 
 /// The name with its scopes, but without template arguments, parameters and qualifiers.
 pub fn bare_name(name: &str) -> String {
     parse(name).iter().filter(|part| part.kind == Kind::Text).map(|part| part.text).collect()
+}
+
+/// Drops the return type that `c++filt` prints before an instance of a function template. `None` if
+/// that surrounds the name, as a pointer to a function does, or if the name cannot be parsed.
+pub fn without_return_type(name: &str) -> Option<&str> {
+    let mut parts = parse(name);
+    while parts.pop_if(|part| part.kind == Kind::Annotation).is_some() {}
+    let [start @ .., before_parameters, last] = &parts[..] else {
+        return (!name.contains('(')).then_some(name);
+    };
+    if last.kind != Kind::Parameters {
+        return (!name.contains('(')).then_some(name);
+    }
+    match before_parameters.kind {
+        Kind::TemplateArguments => Some(&name[return_type_length(start)..]),
+        Kind::Annotation if before_parameters.text.starts_with(" (") => None,
+        _ => Some(name),
+    }
+}
+
+/// The length up to the last space that is not within a name.
+fn return_type_length(parts: &[Part]) -> usize {
+    let mut length = 0;
+    let mut position = 0;
+    for Part { kind, text } in parts {
+        if text.starts_with(" (anonymous namespace)") {
+            length = position + 1;
+        }
+        for (at, _) in text.match_indices(' ').filter(|_| *kind == Kind::Text) {
+            let word = text[..at].rsplit([' ', ':']).next().unwrap_or_default();
+            match word {
+                "operator" | "operator\"\"" => return length,
+                "{unnamed" | "{default" => {}
+                _ => length = position + at + 1,
+            }
+        }
+        position += text.len();
+    }
+    length
 }
 
 /// Replaces the template arguments with `…`, and then the parameters, until the name `fits`.
@@ -59,6 +98,25 @@ mod tests {
         ] {
             assert_eq!(bare_name(name), bare);
         }
+    }
+
+    #[test]
+    fn a_return_type_is_dropped() {
+        for (return_type, name) in [
+            ("", "virtual thunk to A::f(int)"),
+            ("", "A::operator unsigned int<char>() const"),
+            ("", "vtable for A<int>"),
+            ("unsigned long const& ", "f<unsigned int>(int)"),
+            ("void* ", "A::operator new<int>(unsigned long)"),
+            ("bool ", "operator< <int>(A, A)"),
+            ("void ", "(anonymous namespace)::f<int>()"),
+            ("decltype (a + b) ", "f<int>()"),
+            ("auto ", "f() const::{lambda(auto:1)#1}::operator()<int>(int) const"),
+            ("f()::{unnamed type#1} ", "A::{unnamed type#2}::g<int>()"),
+        ] {
+            assert_eq!(without_return_type(&format!("{return_type}{name}")), Some(name));
+        }
+        assert_eq!(without_return_type("void (*f<int>(int))(char)"), None);
     }
 
     #[test]

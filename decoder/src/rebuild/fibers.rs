@@ -51,6 +51,13 @@ impl<Sink: CallSink> Fibers<Sink> {
         (key == stack || frames.first().is_some_and(|outer| stack <= outer.stack)).then_some(key)
     }
 
+    /// The key of the fiber whose innermost frame may be the caller of `step`.
+    fn calling(&self, step: &Step) -> Option<u64> {
+        let (&key, frames) = self.0.range(step.stack..).next()?;
+        let top = frames.last()?;
+        (top.is_just_above(step) && !top.is_jumped_over).then_some(key)
+    }
+
     /// The key of the nearest fiber on either side of `stack` that has a frame which `matches`.
     fn nearest(&self, stack: u64, matches: impl Fn(&Frame<Sink::Handle>) -> bool) -> Option<u64> {
         let below = self.0.range(..=stack).next_back();
@@ -118,6 +125,35 @@ impl<Sink: CallSink> Rebuilder<'_, Sink> {
         self.suspended.keep(self.position, left);
         self.stack.change_stack(step.time);
         self.stack.reopen(frames, step.time);
+    }
+
+    /// Begins a call that is not just under the top frame. A switch may not have been logged, as
+    /// when a library makes it in assembly.
+    #[cold]
+    pub(super) fn enter_on_any_stack(&mut self, step: &Step) {
+        if !self.stack.is_on_another_stack(step) {
+            return self.stack.open(step);
+        }
+        if let Some(depth) = self.stack.depth_on_earlier_stack(step) {
+            self.leave_behind(depth, step);
+            return self.stack.open(step);
+        }
+        let frames = self.left_behind.take(self.left_behind.calling(step), |_| true);
+        let depth = self.stack.frames().len();
+        self.stack.mark_suspended(&frames);
+        self.stack.reopen(frames, step.time);
+        self.stack.open(step);
+        let outermost = self.stack.frames()[depth].call;
+        self.stack.sink.add_notes(outermost, Notes::CALLER_GUESSED);
+    }
+
+    /// Ends the frames at `depth` and beyond. Either a jump ended them or a switch of fibers suspended
+    /// them. Neither was logged, so they are kept in case one of them runs again.
+    pub(super) fn leave_behind(&mut self, depth: usize, step: &Step) {
+        let left = self.stack.close_from(depth, step.time, Notes::END_GUESSED);
+        if let Some(top) = left.last() {
+            self.left_behind.keep(top.stack, left);
+        }
     }
 
     /// Resumes the fiber that a return shows to be running, after a switch that was not logged.

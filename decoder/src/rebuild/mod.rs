@@ -161,8 +161,9 @@ impl<'a, Sink: CallSink> Rebuilder<'a, Sink> {
 
     #[inline]
     fn enter(&mut self, step: &Step) {
-        if step.stack != 0 && self.stack.top().is_some_and(|top| top.is_overtaken_by(step)) {
+        if step.stack != 0 && self.stack.top().is_some_and(|top| !top.is_just_above(step)) {
             self.end_overtaken(step, SAME_PLACE);
+            return self.enter_on_any_stack(step);
         }
         self.stack.open(step);
     }
@@ -190,12 +191,7 @@ impl<'a, Sink: CallSink> Rebuilder<'a, Sink> {
         let Some(depth) = self.stack.find(|frame| frame.is_left_by(step)) else {
             return self.resume_for_return(step);
         };
-        // Either a jump ended the frames above or a switch of fibers suspended them. Neither was
-        // logged, so they are kept in case one of them returns.
-        let left = self.stack.close_from(depth + 1, step.time, Notes::END_GUESSED);
-        if let Some(top) = left.last() {
-            self.left_behind.keep(top.stack, left);
-        }
+        self.leave_behind(depth + 1, step);
         true
     }
 

@@ -2,6 +2,7 @@
 
 use funtrace_format::event::EventKind;
 
+use super::fibers::OTHER_STACK_DISTANCE;
 use super::{CallSink, Callee, SAME_PLACE, STATIC_CHAIN, Step};
 use crate::trace::{Call, FunctionId, Nanos, Notes};
 
@@ -19,6 +20,8 @@ pub struct Frame<Handle> {
     pub is_in_frame: bool,
     /// The unwinder is running its clean-ups, so a return is not a normal one.
     is_unwinding: bool,
+    /// A logged jump ended it, so only a jump or its own return can show that it is alive.
+    pub is_jumped_over: bool,
     /// What the sink knows its call by.
     pub call: Handle,
     /// When its call began or was last resumed.
@@ -43,6 +46,12 @@ impl<Handle> Frame<Handle> {
     /// Whether a jump or the unwinder lands in this frame at `step`.
     pub fn is_landed_in_by(&self, step: &Step) -> bool {
         self.callee.id == step.callee.id && self.stack >= step.stack
+    }
+
+    /// Whether `step` is where a callee of this frame would be, unless the frame is very large.
+    #[inline]
+    pub fn is_just_above(&self, step: &Step) -> bool {
+        !self.is_overtaken_by(step) && self.stack - step.stack < OTHER_STACK_DISTANCE
     }
 
     /// Whether `step` could not happen inside this frame.
@@ -141,6 +150,7 @@ impl<Sink: CallSink> CallStack<Sink> {
             stack: step.stack,
             is_in_frame: step.kind == EventKind::EnterInFrame,
             is_unwinding: false,
+            is_jumped_over: false,
             call,
             start,
             run_start: 0,
@@ -197,6 +207,7 @@ impl<Sink: CallSink> CallStack<Sink> {
             let end = self.take_time(time);
             self.note_height(outermost.stack, end);
             for frame in &mut closed {
+                frame.is_jumped_over = notes.contains(Notes::JUMPED_OVER);
                 self.sink.end(&mut frame.call, end, notes);
             }
         }
@@ -250,6 +261,30 @@ impl<Sink: CallSink> CallStack<Sink> {
                 self.frames.push(Frame { run_start: frame.run_start.min(depth), ..frame });
             }
         }
+    }
+
+    /// Whether `step` cannot be on the stack of the top frame. Fibers' stacks are often neighbours,
+    /// so a shorter distance is enough once the thread has left its first stack.
+    pub fn is_on_another_stack(&self, step: &Step) -> bool {
+        self.top().is_some_and(|top| {
+            let reach = if top.run_start == 0 { MAX_STACK_SPAN } else { OTHER_STACK_DISTANCE };
+            top.stack.wrapping_sub(step.stack) >= reach
+        })
+    }
+
+    /// How many frames are left if `step` is back on a stack that the thread left earlier.
+    pub fn depth_on_earlier_stack(&self, step: &Step) -> Option<usize> {
+        let mut depth = self.top()?.run_start;
+        for _ in 0..SEARCH_DEPTH {
+            let last_there = self.frames[..depth].last()?;
+            // A stack that is a local array lies within the span of the frames around it.
+            let is_far = last_there.stack.abs_diff(self.frames[depth].stack) >= MAX_STACK_SPAN;
+            if is_far && last_there.is_just_above(step) {
+                return Some(depth);
+            }
+            depth = last_there.run_start;
+        }
+        None
     }
 
     /// The depth of the outermost frame on the top stack that `step` overtakes.

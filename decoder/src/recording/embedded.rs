@@ -22,7 +22,3 @@ pub struct EmbeddedFunction {
     /// The offsets in the module's file of the addresses that the events have.
     pub offsets: Vec<u64>,
 }
-
-pub fn hex(build_id: &[u8]) -> String {
-    build_id.iter().map(|byte| format!("{byte:02x}")).collect()
-}

@@ -1,20 +1,25 @@
 //! The functions of a file's modules, from their binaries or from the names that the file carries.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use funtrace_format::modules::Segment;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::embedded::{EmbeddedFunction, EmbeddedModule, hex};
+use super::embedded::{EmbeddedFunction, EmbeddedModule};
 use super::parse::{Contents, Snapshot};
 use crate::rebuild::{Callee, Naming};
-use crate::symbols::{self, Binary, FileAddress, Search};
+use crate::symbols::{self, Binary, FileAddress, Search, hex};
 use crate::trace::{Function, FunctionId, SourceLine};
 
 struct Module {
+    /// As it is shown. `file` has its exact bytes.
     path: String,
+    file: PathBuf,
     build_id: Vec<u8>,
     /// By file offset.
     embedded: FxHashMap<u64, EmbeddedFunction>,
@@ -76,7 +81,8 @@ impl<'a> Functions<'a> {
                 let embedded =
                     embedded.remove(&(path.clone(), hex(segment.build_id))).unwrap_or_default();
                 let build_id = segment.build_id.to_vec();
-                modules.push(Module { path, build_id, embedded, binary: OnceLock::new() });
+                let file = OsStr::from_bytes(segment.path).into();
+                modules.push(Module { path, file, build_id, embedded, binary: OnceLock::new() });
                 modules.len() - 1
             });
         }
@@ -94,11 +100,10 @@ impl<'a> Functions<'a> {
     }
 
     fn binary(&self, module: usize) -> Option<&Binary> {
-        let Module { path, build_id, binary, .. } = &self.modules[module];
-        let open = || match self.search.opened.iter().find(|open| open.build_id() == Some(build_id))
-        {
+        let Module { file, build_id, binary, .. } = &self.modules[module];
+        let open = || match self.search.find_opened(file, build_id) {
             Some(open) => Ok(open.clone()),
-            None => Binary::open(path, Some(build_id), self.search).map(Arc::new),
+            None => Binary::open_path(file, Some(build_id), self.search).map(Arc::new),
         };
         binary.get_or_init(open).as_deref().ok()
     }

@@ -1,11 +1,11 @@
-//! The lines at which a compilation unit's functions are defined.
+//! The names of a compilation unit's functions, and the lines at which they are defined.
 
 use std::collections::hash_map::Entry;
 
 use gimli::{AttributeValue, DebugInfoOffset};
 use rustc_hash::FxHashMap;
 
-use super::dwarf::{Dwarf, Unit, parse_unit};
+use super::dwarf::{Dwarf, Reader, Unit, parse_unit};
 use super::lines::file_path;
 use crate::trace::SourceLine;
 
@@ -13,52 +13,101 @@ use crate::trace::SourceLine;
 /// A corrupt one may be a loop.
 const MAX_REFERENCES: usize = 8;
 
-/// Maps the address of each function in the unit at `offset` to its line. `unit_containing` gives the
-/// unit that holds an entry, as link-time optimization refers from one unit to another.
+pub struct Definition {
+    pub name: Option<String>,
+    pub source: Option<SourceLine>,
+}
+
+/// Where an entry or a unit is. Link-time optimization refers from one unit to another, and `dwz`
+/// even to another file.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct EntryPlace {
+    pub is_in_supplement: bool,
+    pub offset: DebugInfoOffset,
+}
+
+/// The functions of the unit at `offset`, by address. `unit_of` gives the unit that holds an entry.
 pub fn read(
     dwarf: &Dwarf<'_>,
     offset: DebugInfoOffset,
-    unit_containing: impl Fn(DebugInfoOffset) -> Option<DebugInfoOffset>,
-) -> FxHashMap<u64, SourceLine> {
+    unit_of: impl Fn(EntryPlace) -> Option<EntryPlace>,
+) -> FxHashMap<u64, Definition> {
     let Ok(unit) = parse_unit(dwarf, offset) else { return FxHashMap::default() };
     let mut functions = Vec::new();
     // A corrupt unit still gives the functions before the damage.
     let _ = find_functions(unit.unit_ref(dwarf), &mut functions);
 
-    let mut units = FxHashMap::from_iter([(offset, unit)]);
-    let mut paths = FxHashMap::default();
-    let mut definition = |mut at: DebugInfoOffset| {
-        // An entry states only what differs from the entry that it refers to.
-        let mut file = None;
-        let mut line = None;
+    let in_main_file = |offset| EntryPlace { is_in_supplement: false, offset };
+    let units = FxHashMap::from_iter([(in_main_file(offset), unit)]);
+    let mut reader = EntryReader { dwarf, units, paths: FxHashMap::default() };
+    let mut definition = |offset| {
+        let mut facts = Facts::default();
+        let mut next = Some(in_main_file(offset));
         for _ in 0..MAX_REFERENCES {
-            let unit_offset = unit_containing(at)?;
-            let unit = match units.entry(unit_offset) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(parse_unit(dwarf, unit_offset).ok()?),
-            };
-            let entry = unit.entry(at.to_unit_offset(&unit.header)?).ok()?;
-            let number = |name| entry.attr(name)?.udata_value();
-            line = line.or(number(gimli::DW_AT_decl_line));
-            if let (None, Some(index)) = (&file, number(gimli::DW_AT_decl_file)) {
-                let path = || file_path(unit.unit_ref(dwarf), index);
-                file = paths.entry((unit_offset, index)).or_insert_with(path).clone();
-            }
-            if let (Some(_), Some(line @ 1..)) = (&file, line) {
-                return Some(SourceLine { file: file?, line: line as u32 });
-            }
-            let origin = entry.attr_value(gimli::DW_AT_abstract_origin);
-            at = match origin.or(entry.attr_value(gimli::DW_AT_specification))? {
-                AttributeValue::UnitRef(next) => {
-                    DebugInfoOffset(unit_offset.0.checked_add(next.0)?)
-                }
-                AttributeValue::DebugInfoRef(next) => next,
-                _ => return None,
-            };
+            next = next.and_then(|entry| reader.add_facts(entry, unit_of(entry)?, &mut facts));
         }
-        None
+        let line = facts.line.filter(|&line| line > 0);
+        let source =
+            facts.file.zip(line).map(|(file, line)| SourceLine { file, line: line as u32 });
+        Definition { name: facts.linkage_name.or(facts.name), source }
     };
-    functions.into_iter().filter_map(|(start, entry)| Some((start, definition(entry)?))).collect()
+    functions.into_iter().map(|(start, entry)| (start, definition(entry))).collect()
+}
+
+/// An entry states only what differs from the entry that it refers to, so the first value holds.
+#[derive(Default)]
+struct Facts {
+    linkage_name: Option<String>,
+    name: Option<String>,
+    file: Option<String>,
+    line: Option<u64>,
+}
+
+struct EntryReader<'a> {
+    dwarf: &'a Dwarf<'a>,
+    units: FxHashMap<EntryPlace, gimli::Unit<Reader<'a>>>,
+    /// By unit and file number.
+    paths: FxHashMap<(EntryPlace, u64), Option<String>>,
+}
+
+impl EntryReader<'_> {
+    /// Adds what the entry at `at` says. Returns the entry that it refers to.
+    fn add_facts(
+        &mut self,
+        at: EntryPlace,
+        unit_place: EntryPlace,
+        facts: &mut Facts,
+    ) -> Option<EntryPlace> {
+        let dwarf = if at.is_in_supplement { self.dwarf.sup()? } else { self.dwarf };
+        let unit = match self.units.entry(unit_place) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(parse_unit(dwarf, unit_place.offset).ok()?),
+        };
+        let unit = unit.unit_ref(dwarf);
+        let entry = unit.entry(at.offset.to_unit_offset(&unit.header)?).ok()?;
+        let number = |name| entry.attr(name)?.udata_value();
+        let text =
+            |name| Some(unit.attr_string(entry.attr_value(name)?).ok()?.to_string_lossy().into());
+        facts.linkage_name = facts.linkage_name.take().or_else(|| text(gimli::DW_AT_linkage_name));
+        facts.name = facts.name.take().or_else(|| text(gimli::DW_AT_name));
+        facts.line = facts.line.or(number(gimli::DW_AT_decl_line));
+        if let (None, Some(index)) = (&facts.file, number(gimli::DW_AT_decl_file)) {
+            let path = self.paths.entry((unit_place, index));
+            facts.file = path.or_insert_with(|| file_path(unit, index)).clone();
+        }
+        let origin = entry.attr_value(gimli::DW_AT_abstract_origin);
+        match origin.or(entry.attr_value(gimli::DW_AT_specification))? {
+            AttributeValue::UnitRef(next) => Some(EntryPlace {
+                offset: DebugInfoOffset(unit_place.offset.0.checked_add(next.0)?),
+                ..at
+            }),
+            AttributeValue::DebugInfoRef(offset) => Some(EntryPlace { offset, ..at }),
+            AttributeValue::DebugInfoRefSup(offset) => {
+                Some(EntryPlace { is_in_supplement: true, offset })
+            }
+            _ => None,
+        }
+    }
 }
 
 /// Lists the start of each piece of a function's code, with the function's entry.

@@ -4,6 +4,9 @@ use std::fmt::{self, Write};
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
+use super::libstdcxx;
+use crate::names::without_return_type;
+
 /// A short symbol can expand exponentially. One that grows past this many bytes is cut.
 const MAX_NAME_LEN: usize = 4096;
 
@@ -54,10 +57,23 @@ fn demangle_rust(symbol: &str) -> Option<String> {
     Bounded::collect(|name| write!(name, "{parsed:#}"))
 }
 
+/// `cpp_demangle` misprints lambdas, parameter packs and literal operators, so libstdc++ is
+/// preferred. But that cannot be stopped, so it gets no symbol that is known to expand too far.
 fn demangle_cpp(symbol: &str) -> Option<String> {
     if !symbol.starts_with("_Z") {
         return None;
     }
+    let bounded = demangle_cpp_bounded(symbol);
+    if bounded.as_ref().is_some_and(|name| name.len() > MAX_NAME_LEN) {
+        return bounded;
+    }
+    let whole = libstdcxx::demangle(symbol);
+    let Some(name) = whole.as_deref().and_then(without_return_type) else { return bounded };
+    let kept = &name[..name.floor_char_boundary(MAX_NAME_LEN)];
+    Some(if kept == name { name.to_owned() } else { format!("{kept}…") })
+}
+
+fn demangle_cpp_bounded(symbol: &str) -> Option<String> {
     let options = DemangleOptions::new().no_return_type();
     let whole = Symbol::new(symbol).ok().and_then(|parsed| print(&parsed, &options));
     whole.or_else(|| Some(readable_start(symbol)? + "(…)"))
@@ -122,11 +138,23 @@ mod tests {
             ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
             ("_RNvCs1234_7mycrate3foo", "mycrate::foo"),
             ("_Z", "_Z"),
+            ("_Zli3_kge", "operator\"\" _kg(long double)"),
+            ("_ZZ1fiENKUliE_clEi", "f(int)::{lambda(int)#1}::operator()(int) const"),
+            ("_Z1fIiJEEvT_DpRKT0_", "f<int>(int)"),
+            ("_ZN1AC2IJicEEEDpRKT_", "A::A<int, char>(int const&, char const&)"),
+        ] {
+            assert_eq!(demangle(symbol), name);
+        }
+    }
+
+    #[test]
+    fn a_symbol_that_cannot_be_read_to_its_end_keeps_its_start() {
+        for (symbol, name) in [
             ("_Z1fIiEN1aIXsrSt1bIT_E1cEE1dES2_", "f<int>(…)"),
             ("_ZNSt4pairIccEC2IccQcl1gITL0__EEEEOT_", "std::pair<char, char>::pair<char, char>(…)"),
             ("_Z4concITkSt8integraliEDaT_", "conc(…)"),
         ] {
-            assert_eq!(demangle(symbol), name);
+            assert_eq!(demangle_cpp_bounded(symbol).unwrap(), name);
         }
     }
 

@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 use gimli::{DebugInfoOffset, DwarfSections, LittleEndian, SectionId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::definitions::{Definition, EntryPlace};
 use super::elf::{ElfFile, Section};
 use super::lines::LineTable;
 use super::{FileAddress, definitions};
@@ -18,10 +19,18 @@ pub type Reader<'a> = gimli::EndianSlice<'a, LittleEndian>;
 pub type Dwarf<'a> = gimli::Dwarf<Reader<'a>>;
 pub type Unit<'a> = gimli::UnitRef<'a, Reader<'a>>;
 
+#[derive(Clone, Copy)]
+pub struct DwarfFiles<'a> {
+    pub main: &'a ElfFile,
+    pub supplement: Option<&'a ElfFile>,
+}
+
 pub struct DebugInfo {
     sections: DwarfSections<Section>,
+    supplement: Option<DwarfSections<Section>>,
     /// Ordered by offset.
     units: Vec<LazyUnit>,
+    supplement_units: Vec<DebugInfoOffset>,
     /// The code of each unit, by address.
     ranges: Vec<(Range<u64>, DebugInfoOffset)>,
 }
@@ -30,20 +39,21 @@ struct LazyUnit {
     offset: DebugInfoOffset,
     lines: OnceLock<LineTable>,
     /// Where each function is defined, by the address of its code.
-    definitions: OnceLock<FxHashMap<u64, SourceLine>>,
+    definitions: OnceLock<FxHashMap<u64, Definition>>,
 }
 
 impl DebugInfo {
-    /// Finds which unit covers which code. The other methods take the same `file`.
-    pub fn index(file: &ElfFile) -> DebugInfo {
-        let Ok(sections) = DwarfSections::load(|id| {
-            use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugTypes};
-            let unused = [DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugTypes];
-            let section = if unused.contains(&id) { None } else { file.debug_section(id.name()) };
-            Ok::<_, Infallible>(section.unwrap_or(Section::EMPTY))
-        });
-        let mut info = DebugInfo { sections, units: Vec::new(), ranges: Vec::new() };
-        let dwarf = info.dwarf(file);
+    /// Finds which unit covers which code. The other methods take the same `files`.
+    pub fn index(files: DwarfFiles) -> DebugInfo {
+        let mut info = DebugInfo {
+            sections: load_sections(files.main),
+            supplement: files.supplement.map(load_sections),
+            units: Vec::new(),
+            supplement_units: Vec::new(),
+            ranges: Vec::new(),
+        };
+        let dwarf = info.dwarf(files);
+        let supplement_units = dwarf.sup().map(unit_offsets).unwrap_or_default();
         let mut ranges = listed_ranges(&dwarf);
         let listed: FxHashSet<_> = ranges.iter().map(|&(_, unit)| unit).collect();
         let mut units = Vec::new();
@@ -64,27 +74,55 @@ impl DebugInfo {
         // Each unit that had a copy of an inline function may claim the one that was linked.
         ranges.dedup_by_key(|(range, _)| range.start);
         info.units = units;
+        info.supplement_units = supplement_units;
         info.ranges = ranges;
         info
     }
 
-    pub fn line_at(&self, file: &ElfFile, address: FileAddress) -> Option<SourceLine> {
-        self.lines(file, self.unit_at(address)?).line_at(address.0)
+    pub fn line_at(&self, files: DwarfFiles, address: FileAddress) -> Option<SourceLine> {
+        self.lines(files, self.unit_at(address)?).line_at(address.0)
     }
 
     /// The line that defines the function at `start`, or else the first line of its code.
-    pub fn function_line(&self, file: &ElfFile, start: FileAddress) -> Option<SourceLine> {
-        let unit = self.unit_at(start)?;
-        let definitions = unit.definitions.get_or_init(|| {
-            definitions::read(&self.dwarf(file), unit.offset, |inside| {
-                Some(unit_containing(&self.units, inside)?.offset)
-            })
-        });
-        definitions.get(&start.0).cloned().or_else(|| self.lines(file, unit).first_line_at(start.0))
+    pub fn function_line(&self, files: DwarfFiles, start: FileAddress) -> Option<SourceLine> {
+        let defined = self.definition(files, start).and_then(|found| found.source.clone());
+        let first = self.lines(files, self.unit_at(start)?).first_line_at(start.0);
+        match (defined, first) {
+            // If a system header declares a C function, gcc gives that as its definition.
+            (Some(defined), Some(first)) if defined.file != first.file => Some(first),
+            (defined, first) => defined.or(first),
+        }
     }
 
-    fn dwarf<'a>(&'a self, file: &'a ElfFile) -> Dwarf<'a> {
-        self.sections.borrow(|section| Reader::new(section.bytes(file), LittleEndian))
+    /// Mangled, if DWARF has it so.
+    pub fn function_name(&self, files: DwarfFiles, start: FileAddress) -> Option<&str> {
+        self.definition(files, start)?.name.as_deref()
+    }
+
+    fn definition(&self, files: DwarfFiles, start: FileAddress) -> Option<&Definition> {
+        let unit = self.unit_at(start)?;
+        let unit_of = |entry: EntryPlace| {
+            let offset = if entry.is_in_supplement {
+                let before = self.supplement_units.partition_point(|&unit| unit <= entry.offset);
+                *self.supplement_units[..before].last()?
+            } else {
+                unit_containing(&self.units, entry.offset)?.offset
+            };
+            Some(EntryPlace { offset, ..entry })
+        };
+        let read = || definitions::read(&self.dwarf(files), unit.offset, unit_of);
+        unit.definitions.get_or_init(read).get(&start.0)
+    }
+
+    fn dwarf<'a>(&'a self, files: DwarfFiles<'a>) -> Dwarf<'a> {
+        let borrow = |sections: &'a DwarfSections<Section>, file| {
+            sections.borrow(|section| Reader::new(section.bytes(file), LittleEndian))
+        };
+        let mut dwarf = borrow(&self.sections, files.main);
+        if let Some((sections, file)) = self.supplement.as_ref().zip(files.supplement) {
+            dwarf.set_sup(borrow(sections, file));
+        }
+        dwarf
     }
 
     fn unit_at(&self, address: FileAddress) -> Option<&LazyUnit> {
@@ -93,13 +131,28 @@ impl DebugInfo {
         unit_containing(&self.units, *offset)
     }
 
-    fn lines<'a>(&self, file: &ElfFile, unit: &'a LazyUnit) -> &'a LineTable {
+    fn lines<'a>(&self, files: DwarfFiles, unit: &'a LazyUnit) -> &'a LineTable {
         unit.lines.get_or_init(|| {
-            let dwarf = self.dwarf(file);
+            let dwarf = self.dwarf(files);
             let parsed = parse_unit(&dwarf, unit.offset);
             parsed.map(|parsed| LineTable::read(parsed.unit_ref(&dwarf))).unwrap_or_default()
         })
     }
+}
+
+fn load_sections(file: &ElfFile) -> DwarfSections<Section> {
+    let Ok(sections) = DwarfSections::load(|id| {
+        use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugTypes};
+        let unused = [DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugTypes];
+        let section = if unused.contains(&id) { None } else { file.debug_section(id.name()) };
+        Ok::<_, Infallible>(section.unwrap_or(Section::EMPTY))
+    });
+    sections
+}
+
+fn unit_offsets(dwarf: &Dwarf<'_>) -> Vec<DebugInfoOffset> {
+    let mut headers = dwarf.units();
+    std::iter::from_fn(|| headers.next().ok()??.debug_info_offset()).collect()
 }
 
 fn unit_containing(units: &[LazyUnit], offset: DebugInfoOffset) -> Option<&LazyUnit> {

@@ -1,11 +1,14 @@
 //! A mapped ELF file: its identity, segments, sections and unwind tables.
 
+use std::ffi::{CStr, OsStr};
 use std::fs::{self, File};
-use std::io;
-use std::ops::Range;
-use std::path::Path;
+use std::io::{self, Read};
+use std::ops::{Deref, Range};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
-use gimli::{BaseAddresses, CieOrFde, EhFrame, UnwindSection};
+use gimli::{BaseAddresses, CieOrFde, EhFrame, Reader, UnwindSection};
+use lzma_rust2::XzReader;
 use memmap2::Mmap;
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{CompressionFormat, LittleEndian, Object, ObjectSection, elf};
@@ -20,7 +23,8 @@ const SMALL_SECTION_BYTES: u64 = 64 << 20;
 pub type Elf<'a> = ElfFile64<'a, LittleEndian>;
 
 pub struct ElfFile {
-    map: Mmap,
+    path: PathBuf,
+    bytes: Box<dyn Deref<Target = [u8]> + Send + Sync>,
 }
 
 pub struct Segment {
@@ -60,13 +64,18 @@ impl ElfFile {
             return Err(io::Error::other("not a regular file"));
         }
         // SAFETY: the mapping is only read, and linkers replace binaries instead of rewriting them.
-        let file = ElfFile { map: unsafe { Mmap::map(&File::open(path)?)? } };
+        let bytes = Box::new(unsafe { Mmap::map(&File::open(path)?)? });
+        let file = ElfFile { path: path.to_owned(), bytes };
         file.parse().ok_or_else(|| io::Error::other("not a whole 64-bit ELF file"))?;
         Ok(file)
     }
 
     pub fn data(&self) -> &[u8] {
-        &self.map
+        &self.bytes
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     /// Reads only the headers, so it is cheap to repeat.
@@ -78,10 +87,44 @@ impl ElfFile {
         self.parse()?.build_id().ok()?
     }
 
+    pub fn is_build(&self, build_id: &[u8]) -> bool {
+        self.build_id() == Some(build_id)
+    }
+
     /// The name and the CRC-32 of the separate debug file.
-    pub fn debug_link(&self) -> Option<(&str, u32)> {
+    pub fn debug_link(&self) -> Option<(&OsStr, u32)> {
         let (name, crc) = self.parse()?.gnu_debuglink().ok()??;
-        Some((str::from_utf8(name).ok()?, crc))
+        Some((OsStr::from_bytes(name), crc))
+    }
+
+    /// The path and the id of the file that has the rest of this one's DWARF.
+    pub fn supplement_link(&self) -> Option<(&OsStr, &[u8])> {
+        let gnu_link = self.parse()?.gnu_debugaltlink().ok()?;
+        let (path, id) = gnu_link.or_else(|| self.debug_sup())?;
+        (!path.is_empty()).then_some((OsStr::from_bytes(path), id))
+    }
+
+    pub fn is_supplement(&self, id: &[u8]) -> bool {
+        self.is_build(id) || self.debug_sup() == Some((b"", id))
+    }
+
+    /// The path and the checksum in DWARF 5's `.debug_sup`. The supplement's own has no path.
+    fn debug_sup(&self) -> Option<(&[u8], &[u8])> {
+        const VERSION_AND_FLAG_BYTES: usize = 3;
+        let section = self.parse()?.section_by_name(".debug_sup")?.data().ok()?;
+        let section = section.get(VERSION_AND_FLAG_BYTES..)?;
+        let path = CStr::from_bytes_until_nul(section).ok()?.to_bytes();
+        let mut rest = gimli::EndianSlice::new(&section[path.len() + 1..], gimli::LittleEndian);
+        let length = rest.read_uleb128().ok()?;
+        Some((path, rest.slice().get(..length as usize)?))
+    }
+
+    /// The file of symbols that Fedora and its kin pack into a stripped binary (MiniDebugInfo).
+    pub fn packed_symbols(&self) -> Option<ElfFile> {
+        let packed = self.parse()?.section_by_name(".gnu_debugdata")?.data().ok()?;
+        let mut bytes = Vec::new();
+        XzReader::new(packed, true).take(max_unpacked_size(packed)).read_to_end(&mut bytes).ok()?;
+        Some(ElfFile { path: self.path.clone(), bytes: Box::new(bytes) })
     }
 
     pub fn has_lines(&self) -> bool {
@@ -94,8 +137,7 @@ impl ElfFile {
         let stored = section.compressed_file_range().ok()?;
         if stored.format != CompressionFormat::None {
             // The stated size is allocated before anything is unpacked.
-            let max_size = stored.data(self.data()).ok()?.data.len() as u64 * MAX_COMPRESSION_RATIO;
-            if stored.uncompressed_size > max_size.max(SMALL_SECTION_BYTES) {
+            if stored.uncompressed_size > max_unpacked_size(stored.data(self.data()).ok()?.data) {
                 return None;
             }
             return Some(Section::Decompressed(section.uncompressed_data().ok()?.into_owned()));
@@ -148,6 +190,10 @@ impl ElfFile {
         ranges.sort_unstable_by_key(|range| (range.start, range.end));
         ranges
     }
+}
+
+fn max_unpacked_size(packed: &[u8]) -> u64 {
+    SMALL_SECTION_BYTES.max(packed.len() as u64 * MAX_COMPRESSION_RATIO)
 }
 
 /// Finds `.debug_x`, or `.zdebug_x` as older tools name it when it is compressed.

@@ -1,5 +1,7 @@
 //! The line table of one compilation unit.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::dwarf::Unit;
@@ -69,11 +71,13 @@ impl LineTable {
 pub fn file_path(unit: Unit<'_>, index: u64) -> Option<String> {
     let header = unit.line_program.as_ref()?.header();
     let file = header.file(index)?;
-    let directory = file.directory(header).filter(|_| file.directory_index() != 0);
+    // Directory 0 repeats the unit's own, which a unit that `dwz` has made may lack.
+    let is_repeated = file.directory_index() == 0 && unit.comp_dir.is_some();
+    let directory = file.directory(header).filter(|_| !is_repeated);
     let directory = directory.and_then(|directory| unit.attr_string(directory).ok());
     let parts = [unit.comp_dir, directory, Some(unit.attr_string(file.path_name()).ok()?)];
     let path: PathBuf =
-        parts.iter().flatten().map(|part| part.to_string_lossy().into_owned()).collect();
+        parts.iter().flatten().map(|part| OsStr::from_bytes(part.slice())).collect();
     Some(tidy(&path).to_string_lossy().into_owned())
 }
 

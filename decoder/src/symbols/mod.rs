@@ -1,23 +1,35 @@
 //! Names and lines of functions, from ELF symbol tables and DWARF.
 
+mod debuginfod;
 mod definitions;
 mod demangle;
 mod dwarf;
 mod elf;
+mod libstdcxx;
 mod lines;
+mod process;
 mod search;
+mod substitutions;
 mod table;
 
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use crate::names::folded_name;
 use crate::trace::{Function, SourceLine};
+pub use debuginfod::Debuginfod;
 pub use demangle::{demangle, is_thunk};
-use dwarf::DebugInfo;
+use dwarf::{DebugInfo, DwarfFiles};
 use elf::{ElfFile, Segment};
-pub use search::{Search, Substitutions};
+pub use search::Search;
+pub use substitutions::Substitutions;
 use table::SymbolTable;
+
+/// A build-id as tools print it.
+pub fn hex(build_id: &[u8]) -> String {
+    build_id.iter().map(|byte| format!("{byte:02x}")).collect()
+}
 
 /// An address as a binary's symbol table has it, before the binary is loaded anywhere.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,9 +58,11 @@ pub enum Error {
 
 /// An executable or a shared library, with its separate debug file if it has one.
 pub struct Binary {
-    path: String,
+    path: PathBuf,
     file: ElfFile,
     debug_file: Option<ElfFile>,
+    /// The DWARF that `dwz` has moved to a file of its own.
+    supplement: Option<ElfFile>,
     substitutions: Substitutions,
     segments: Vec<Segment>,
     table: SymbolTable,
@@ -59,22 +73,22 @@ pub struct Binary {
 impl Binary {
     /// Opens the binary that was at `path` with `build_id`, or failing that its debug file.
     pub fn open(path: &str, build_id: Option<&[u8]>, search: &Search) -> Result<Binary, Error> {
-        let path = search.substitutions.apply(path);
-        let build_id = build_id.filter(|id| !id.is_empty());
-        let file = match ElfFile::open(Path::new(&path)) {
-            Ok(file) if build_id.is_none() || file.build_id() == build_id => file,
-            wrong => build_id.and_then(|id| search.by_build_id(&path, id)).ok_or_else(|| {
-                let path = path.clone();
-                match wrong {
-                    Ok(_) => Error::Rebuilt { path },
-                    Err(cause) => Error::Unreadable { path, cause },
-                }
-            })?,
-        };
+        Binary::open_path(Path::new(path), build_id, search)
+    }
+
+    /// Like [`Binary::open`], for a path that need not be text.
+    pub fn open_path(
+        path: &Path,
+        build_id: Option<&[u8]>,
+        search: &Search,
+    ) -> Result<Binary, Error> {
+        let path = search.substitutions.apply_to_path(path);
+        let file = search.binary(&path, build_id.filter(|id| !id.is_empty()))?;
         let debug_file = if file.has_lines() { None } else { search.debug_file(&path, &file) };
         Ok(Binary {
             segments: file.segments(),
             table: SymbolTable::read(&file, debug_file.as_ref()),
+            supplement: search.supplement(debug_file.as_ref().unwrap_or(&file)),
             substitutions: search.substitutions.clone(),
             unwind_ranges: OnceLock::new(),
             debug_info: OnceLock::new(),
@@ -123,7 +137,7 @@ impl Binary {
 
     /// The line of the instruction at `address`, which may be a line of an inlined function.
     pub fn line_at(&self, address: FileAddress) -> Option<SourceLine> {
-        let line = self.debug_info().line_at(self.file_with_lines(), address);
+        let line = self.debug_info().line_at(self.dwarf_files(), address);
         line.map(|line| self.relocated(line))
     }
 
@@ -131,13 +145,25 @@ impl Binary {
     pub fn describe(&self, address: FileAddress) -> Function {
         let symbol = self.function_at(address);
         let start = symbol.map_or(address, |symbol| symbol.start);
-        let name = match symbol {
-            Some(symbol) if !symbol.name.is_empty() => demangle(symbol.name),
-            _ => format!("{}+{:#x}", self.path.rsplit('/').next().unwrap_or_default(), start.0),
+        let mangled = symbol.map(|symbol| symbol.name).filter(|name| !name.is_empty());
+        let name = match mangled {
+            Some(best) => folded_name(demangle(best), self.table.names_at(start).map(demangle)),
+            None => self.name_without_symbol(start),
         };
-        let source = self.debug_info().function_line(self.file_with_lines(), start);
+        let source = self.debug_info().function_line(self.dwarf_files(), start);
         let source = source.map(|line| self.relocated(line));
-        Function { name, source, module: Some(self.path.clone()), address: start.0 }
+        Function { name, source, module: Some(self.path.display().to_string()), address: start.0 }
+    }
+
+    /// `strip -x` removes the local symbols and leaves DWARF.
+    fn name_without_symbol(&self, start: FileAddress) -> String {
+        let name = self.debug_info().function_name(self.dwarf_files(), start);
+        let module = self.path.file_name().unwrap_or_default().display();
+        name.map_or_else(|| format!("{module}+{:#x}", start.0), demangle)
+    }
+
+    fn dwarf_files(&self) -> DwarfFiles<'_> {
+        DwarfFiles { main: self.file_with_lines(), supplement: self.supplement.as_ref() }
     }
 
     fn file_with_lines(&self) -> &ElfFile {
@@ -145,7 +171,7 @@ impl Binary {
     }
 
     fn debug_info(&self) -> &DebugInfo {
-        self.debug_info.get_or_init(|| DebugInfo::index(self.file_with_lines()))
+        self.debug_info.get_or_init(|| DebugInfo::index(self.dwarf_files()))
     }
 
     fn relocated(&self, source: SourceLine) -> SourceLine {

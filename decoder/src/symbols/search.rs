@@ -1,12 +1,12 @@
-//! Where binaries, debug files and sources are looked for.
+//! Where binaries and debug files are looked for.
 
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::sync::Arc;
 
-use regex::Regex;
-
-use super::Error;
 use super::elf::ElfFile;
+use super::{Binary, Debuginfod, Error, Substitutions, hex};
 
 const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
 
@@ -15,109 +15,139 @@ pub struct Search {
     /// Searched for debug files before the system's folder.
     pub debug_dirs: Vec<PathBuf>,
     pub substitutions: Substitutions,
-    /// Binaries that are open already, and known by their build-ids.
-    pub opened: Vec<std::sync::Arc<super::Binary>>,
+    /// Binaries that are open already. Their files may be gone, or in a container.
+    pub opened: Vec<Arc<Binary>>,
+    /// The `/proc` folder of a running process. Each path is tried first as that process sees it.
+    pub process: Option<PathBuf>,
+    /// Asked for the debug files that are not on this machine.
+    pub debuginfod: Option<Debuginfod>,
 }
 
 impl Search {
-    /// A copy of the binary that was at `path`, or its debug file.
-    pub(super) fn by_build_id(&self, path: &str, build_id: &[u8]) -> Option<ElfFile> {
-        self.candidates(path, Some(build_id), None).find(|file| file.build_id() == Some(build_id))
+    /// The open binary that has this build-id, or this path if it has none.
+    pub fn find_opened(&self, path: &Path, build_id: &[u8]) -> Option<&Arc<Binary>> {
+        self.opened.iter().find(|binary| match binary.build_id() {
+            Some(own) => own == build_id,
+            None => build_id.is_empty() && binary.path == path,
+        })
+    }
+
+    /// The binary that a process had mapped from `path`. Failing that, a copy or its debug file.
+    pub(super) fn binary(&self, path: &Path, build_id: Option<&[u8]>) -> Result<ElfFile, Error> {
+        let mut files = self.open_all(possible_spellings(path));
+        let found = match build_id {
+            None => files.next(),
+            Some(id) => {
+                let executable = self.process.iter().flat_map(|at| ElfFile::open(&at.join("exe")));
+                let copies = self.open_all(self.debug_paths(path, build_id, None));
+                let found = files.chain(executable).chain(copies).find(|file| file.is_build(id));
+                found.or_else(|| self.download(id))
+            }
+        };
+        found.ok_or_else(|| {
+            let outcome = ElfFile::open(path);
+            let path = path.display().to_string();
+            match outcome {
+                Ok(_) => Error::Rebuilt { path },
+                Err(cause) => Error::Unreadable { path, cause },
+            }
+        })
     }
 
     /// The file that holds what was stripped from `binary`.
-    pub(super) fn debug_file(&self, path: &str, binary: &ElfFile) -> Option<ElfFile> {
+    pub(super) fn debug_file(&self, path: &Path, binary: &ElfFile) -> Option<ElfFile> {
         let build_id = binary.build_id();
         let link = binary.debug_link();
         let belongs = |file: &ElfFile| match build_id {
-            Some(_) => file.build_id() == build_id,
+            Some(id) => file.is_build(id),
             None => link.is_some_and(|(_, crc)| crc == crc32(file.data())),
         };
-        let files = self.candidates(path, build_id, link.map(|(name, _)| name)).filter(belongs);
-        files.min_by_key(|file| !file.has_lines())
+        let paths = self.debug_paths(path, build_id, link.map(|(name, _)| name));
+        match self.open_all(paths).filter(belongs).min_by_key(|file| !file.has_lines()) {
+            Some(file) if file.has_lines() => Some(file),
+            symbols_only => build_id.and_then(|id| self.download(id)).or(symbols_only),
+        }
     }
 
-    /// The files in the places where gdb looks, and those named after the binary.
-    fn candidates(
+    /// The file to which `dwz` has moved what `file` shares with the rest of its package.
+    pub(super) fn supplement(&self, file: &ElfFile) -> Option<ElfFile> {
+        let (link, build_id) = file.supplement_link()?;
+        // A relative link starts from the file itself, and not from a symbolic link to it.
+        let own_path = file.path().canonicalize().unwrap_or_else(|_| file.path().to_owned());
+        let linked = own_path.parent()?.join(link);
+        let mut paths = self.debug_paths(&linked, Some(build_id), None);
+        paths.insert(0, linked);
+        let found = self.open_all(paths).find(|file| file.is_supplement(build_id));
+        found.or_else(|| self.download(build_id))
+    }
+
+    fn download(&self, build_id: &[u8]) -> Option<ElfFile> {
+        self.debuginfod.as_ref()?.debug_file(build_id)
+    }
+
+    /// The places where gdb looks, and the files that are named after the binary.
+    fn debug_paths(
         &self,
-        path: &str,
+        path: &Path,
         build_id: Option<&[u8]>,
-        link: Option<&str>,
-    ) -> impl Iterator<Item = ElfFile> {
-        let (folder, name) = path.rsplit_once('/').unwrap_or((".", path));
-        let debug_name = format!("{name}.debug");
-        let names = || link.into_iter().chain([debug_name.as_str(), name]);
+        link: Option<&OsStr>,
+    ) -> Vec<PathBuf> {
+        let folder = path.parent().unwrap_or(Path::new("."));
+        let name = path.file_name().unwrap_or_default();
+        let mut debug_name = name.to_owned();
+        debug_name.push(".debug");
+        let names = || link.into_iter().chain([&debug_name, name]);
         let mut paths = Vec::new();
         for dir in self.debug_dirs.iter().map(PathBuf::as_path).chain([Path::new(SYSTEM_DEBUG_DIR)])
         {
             if let Some([first, rest @ ..]) = build_id {
-                let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
-                let hashed = format!("{first:02x}/{rest}.debug");
+                let hashed = format!("{first:02x}/{}.debug", hex(rest));
                 paths.extend([dir.join(".build-id").join(&hashed), dir.join(hashed)]);
             }
-            let mirror = dir.join(folder.trim_start_matches('/'));
+            let mirror = under(dir, folder);
             paths.extend(names().flat_map(|name| [dir.join(name), mirror.join(name)]));
         }
-        let beside = names()
-            .flat_map(|name| [format!("{folder}/{name}"), format!("{folder}/.debug/{name}")]);
-        paths.extend(beside.filter(|other| other != path).map(PathBuf::from));
-        paths.into_iter().filter_map(|path| ElfFile::open(&path).ok())
+        let beside = names().flat_map(|name| [folder.join(name), folder.join(".debug").join(name)]);
+        paths.extend(beside.filter(|other| other != path));
+        paths
     }
+
+    /// Those of the files that can be opened.
+    fn open_all(&self, paths: Vec<PathBuf>) -> impl Iterator<Item = ElfFile> {
+        let views = paths.into_iter().flat_map(|path| {
+            let inside = self.process.as_ref().map(|process| under(&process.join("root"), &path));
+            inside.into_iter().chain([path])
+        });
+        views.filter_map(|path| ElfFile::open(&path).ok())
+    }
+}
+
+pub(super) fn under(root: &Path, path: &Path) -> PathBuf {
+    root.join(path.strip_prefix("/").unwrap_or(path))
+}
+
+/// The paths that a list of mappings may have meant. Linux writes a newline there as `\012` without
+/// escaping backslashes, and its " (deleted)" cannot be told from the end of a name.
+fn possible_spellings(path: &Path) -> Vec<PathBuf> {
+    let listed = path.as_os_str().as_encoded_bytes();
+    let mut unescaped = Vec::new();
+    for &byte in listed {
+        unescaped.push(byte);
+        if let Some(before) = unescaped.strip_suffix(br"\012") {
+            unescaped.truncate(before.len());
+            unescaped.push(b'\n');
+        }
+    }
+    let mut stems = vec![listed, &unescaped];
+    stems.dedup();
+    let endings = ["", " (deleted)"].into_iter();
+    let paths =
+        endings.flat_map(|end| stems.iter().map(move |stem| [stem, end.as_bytes()].concat()));
+    paths.map(|path| OsString::from_vec(path).into()).collect()
 }
 
 fn crc32(bytes: &[u8]) -> u32 {
     let mut crc = flate2::Crc::new();
     crc.update(bytes);
     crc.sum()
-}
-
-/// Replacements in the paths of binaries and sources, for files that have moved.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Substitutions(Vec<(String, String)>);
-
-impl Substitutions {
-    pub const FILE: &str = "substitute-path.json";
-
-    /// Reads [`Self::FILE`], if there is one.
-    pub fn from_current_dir() -> Result<Substitutions, Error> {
-        match fs::read_to_string(Self::FILE) {
-            Ok(text) => Substitutions::parse(&text),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Substitutions::default()),
-            Err(error) => Err(Error::Substitutions(error.to_string())),
-        }
-    }
-
-    /// Parses `[["from", "to"], …]`, with trailing commas allowed.
-    pub fn parse(text: &str) -> Result<Substitutions, Error> {
-        let text = text.trim_start_matches('\u{feff}');
-        if text.trim().is_empty() {
-            return Ok(Substitutions::default());
-        }
-        let string_or_last_comma = Regex::new(r#"("(?:[^"\\]|\\.)*")|,(\s*\])"#).expect("is valid");
-        let pairs = serde_json::from_str(&string_or_last_comma.replace_all(text, "$1$2"));
-        pairs.map(Substitutions).map_err(|error| Error::Substitutions(error.to_string()))
-    }
-
-    /// Makes each replacement in turn, at its first match.
-    pub fn apply(&self, path: &str) -> String {
-        let pairs = self.0.iter().filter(|(from, _)| !from.is_empty());
-        pairs.fold(path.to_owned(), |path, (from, to)| path.replacen(from, to, 1))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn trailing_commas_are_accepted_but_strings_are_untouched() {
-        let text = "\u{feff}[\r\n[\"/a,]\", \"/b\\\",]\",],\r\n[\"/b\", \"/c\"],\r\n]";
-        assert_eq!(Substitutions::parse(text).unwrap().apply("/a,]/x.c"), "/c\",]/x.c");
-    }
-
-    #[test]
-    fn a_bad_file_is_named() {
-        let error = Substitutions::parse(r#"[["only"]]"#).unwrap_err().to_string();
-        assert!(error.starts_with("substitute-path.json: "), "{error}");
-    }
 }

@@ -36,9 +36,14 @@ impl Entry {
     /// Orders aliases so that the name a programmer would write comes first.
     fn alias_rank(&self) -> impl Ord {
         let name = &*self.name;
-        let underscores = name.len() - name.trim_start_matches('_').len();
         let is_local = self.scope != Scope::Global;
-        (self.size == 0, name.contains('.'), underscores, is_local, name.len(), name)
+        (self.size == 0, name.contains('.'), self.underscores(), is_local, name.len(), name)
+    }
+
+    /// How many underscores start the name. The one that marks a mangled name does not count.
+    fn underscores(&self) -> usize {
+        let name = self.name.strip_prefix("_Z").unwrap_or(&self.name);
+        name.len() - name.trim_start_matches('_').len()
     }
 }
 
@@ -53,6 +58,12 @@ impl SymbolTable {
             if entries.is_empty() {
                 entries.extend(functions(elf.elf_symbol_table()));
             }
+        }
+        if entries.is_empty()
+            && let Some(packed) = file.packed_symbols()
+            && let Some(elf) = packed.parse()
+        {
+            entries.extend(functions(elf.elf_symbol_table()));
         }
         find_owners(&mut entries);
         if let Some(elf) = file.parse() {
@@ -72,6 +83,18 @@ impl SymbolTable {
     pub fn function_at(&self, address: FileAddress) -> Option<Symbol<'_>> {
         let entry = self.entry_at(address.0)?;
         Some(entry.owner.and_then(|owner| self.entry_at(owner)).unwrap_or(entry).symbol())
+    }
+
+    /// The symbols of the functions that start at `start`, the best first. An internal alias, such
+    /// as `__libc_malloc` for `malloc`, is left out.
+    pub fn names_at(&self, start: FileAddress) -> impl Iterator<Item = &str> {
+        let first = self.entries.partition_point(|entry| entry.start < start.0);
+        let same_start = self.entries[first..].iter().take_while(move |it| it.start == start.0);
+        let is_function = move |entry: &&Entry| {
+            let best = &self.entries[first];
+            entry.size == best.size && entry.underscores() == best.underscores()
+        };
+        same_start.filter(is_function).map(|entry| &*entry.name)
     }
 
     fn entry_at(&self, address: u64) -> Option<&Entry> {
@@ -111,10 +134,11 @@ fn functions(table: &ElfSymbols<'_>) -> impl Iterator<Item = Entry> {
     })
 }
 
-/// `foo` for `foo.cold` and `foo.cold.1`.
+/// `foo` for `foo.cold` and `foo.cold.1`, and for the pieces that clang and BOLT cut off it.
 fn hot_name(name: &str) -> Option<&str> {
     let unnumbered = name.trim_end_matches(|c: char| c.is_ascii_digit());
-    unnumbered.strip_suffix(".cold").or_else(|| unnumbered.strip_suffix(".cold."))
+    let unnumbered = unnumbered.strip_suffix('.').unwrap_or(unnumbered);
+    [".cold", ".warm", ".eh", ".__part"].iter().find_map(|suffix| unnumbered.strip_suffix(suffix))
 }
 
 /// Links cold parts to their functions. `entries` are in the symbol table's order, in which a

@@ -60,7 +60,7 @@ impl Sandbox {
     /// A command that runs in this folder, free of the user's funtrace settings.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.dir());
+        command.current_dir(self.dir()).env_remove("DEBUGINFOD_URLS");
         for (name, _) in env::vars_os() {
             if name.as_encoded_bytes().starts_with(b"FUNTRACE_") {
                 command.env_remove(name);

@@ -160,6 +160,32 @@ fn a_switch_that_was_not_logged_is_found_from_the_returns() {
 }
 
 #[test]
+fn a_switch_that_was_not_logged_is_found_from_the_entries() {
+    check(
+        "+ main 9000008, + fiber 5000, + yield 4900, + in_main 9000000, - in_main 9000000,
+         + in_fiber 4800, - in_fiber 4800",
+        "
+        main 10..80, still running
+          fiber 20..40, caller guessed, end guessed, suspended
+            yield 30..40, end guessed, suspended
+          in_main 41..50
+          fiber 60..80, caller guessed, resumed, still running
+            yield 61..80, resumed, still running
+              in_fiber 62..70",
+    );
+}
+
+#[test]
+fn a_large_frame_is_not_another_stack() {
+    check(
+        "+ main 9000008, + leaf 8500000, - leaf 8500000",
+        "
+        main 10..40, still running
+          leaf 20..30",
+    );
+}
+
+#[test]
 fn calls_that_a_culling_cuts_through_are_left_to_their_callers() {
     check(
         "+ main 900, + hot 800, + leaf 700, - leaf 700, + hot 800, - hot 800, + hot 800, - hot 800",

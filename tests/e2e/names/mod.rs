@@ -1,5 +1,7 @@
 //! Names and lines, for each way of storing debug info.
 
+mod recorded;
+
 use funtrace_decoder::symbols::{Binary, Error, FileAddress, Search, Substitutions};
 
 use crate::support::{Run, Sandbox, have, program};
@@ -154,6 +156,43 @@ fn debug_link() {
 }
 
 #[test]
+fn symbols_packed_into_a_stripped_binary() {
+    if have("xz") {
+        let app = App::build("g++", "").then(
+            "objcopy --only-keep-debug app mini; strip --strip-debug mini; xz mini
+             strip app; objcopy --add-section .gnu_debugdata=mini.xz app",
+        );
+        assert_eq!(app.describe("_Z5twiceIsET_S0_"), ["twice<short>(short) :0"]);
+    }
+}
+
+#[test]
+fn dwarf_names_a_function_that_has_no_symbol() {
+    for app in builds("") {
+        let app = app.then("objcopy --strip-symbol=_ZNK3geo3Box4areaEv app");
+        app.assert_names_and_lines();
+    }
+}
+
+#[test]
+fn dwz_moves_what_two_binaries_share_to_a_third_file() {
+    for (dwarf, standard) in [("-gdwarf-4", ""), ("-gdwarf-5", ""), ("-gdwarf-5", "--dwarf-5")] {
+        if !have("dwz") {
+            return;
+        }
+        let app = App::build("g++", dwarf);
+        let source = |app: &App| app.open().unwrap().describe(app.address("main")).source;
+        let before = source(&app);
+        let app =
+            app.then(&format!("cp app twin; mkdir .dwz; dwz {standard} -r -m .dwz/all app twin"));
+        app.assert_names_and_lines();
+        assert_eq!(source(&app), before);
+        let app = app.then("objcopy --strip-symbol=_ZNK3geo3Box4areaEv app").then(SPLIT_OFF);
+        app.assert_names_and_lines();
+    }
+}
+
+#[test]
 fn a_debug_file_of_another_build_is_ignored() {
     for flags in ["", "-Wl,--build-id=none"] {
         let other = App::build("g++", &format!("{flags} -O0"));
@@ -181,7 +220,8 @@ fn build_id_folder() {
 
 #[test]
 fn a_debug_file_stands_in_for_a_deleted_or_rebuilt_binary() {
-    for flags in linkers().chain(["-no-pie".to_owned()]) {
+    let layouts = ["-no-pie", "-Wl,-z,noseparate-code", "-Wl,-z,max-page-size=0x10000"];
+    for flags in linkers().chain(layouts.map(str::to_owned)) {
         let app = App::build("g++", &flags).with_build_id_folder().then("rm app");
         app.assert_names_and_lines();
         app.then("cp /bin/sh app").assert_names_and_lines();
