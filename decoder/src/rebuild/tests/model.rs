@@ -308,7 +308,10 @@ proptest! {
             prop_assert_eq!(actual, ended.map(without_notes).collect::<Vec<_>>());
         }
         let running = truth.iter().filter(|call| call.notes().contains(Notes::RUNNING));
-        prop_assert_eq!(rebuilder.unfinished_calls().count(), running.count());
+        let running = running.count();
+        prop_assert_eq!(rebuilder.open_functions().count(), running);
+        // Frames that a long jump left are kept too, in case they were another fiber's.
+        prop_assert!(rebuilder.unfinished_calls().count() >= running);
     }
 
     #[test]
