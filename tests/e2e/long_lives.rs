@@ -15,7 +15,8 @@ fn count(sandbox: &Sandbox, function: &str) -> usize {
 /// Runs a script around `ended_threads.c`, and returns by how many MiB that grew.
 fn growth(sandbox: &Sandbox, script: &str) -> u64 {
     let mut command = sandbox.shell(script);
-    let ran = command.env("FUNTRACE_GC_MAX_AGE_MS", "600000").env("FUNTRACE_SCHED", "off").succeeds();
+    let ran =
+        command.env("FUNTRACE_GC_MAX_AGE_MS", "600000").env("FUNTRACE_SCHED", "off").succeeds();
     ran.stdout.trim().parse().unwrap()
 }
 
@@ -92,6 +93,23 @@ fn calls_into_long_forgotten_libraries_get_no_name_rather_than_a_wrong_one() {
         assert_eq!(*name, ["even", "odd"][number % 2]);
     }
     assert!(has_warning(&sandbox, "so many libraries were unloaded"));
+}
+
+#[test]
+fn a_whole_run_names_every_call_and_stores_each_unload_once() {
+    let sandbox = reloading();
+    for mode in ["--whole-run", "--count"] {
+        // A small ring makes for many pieces.
+        let script = format!("FUNTRACE_LOG_BUF_SIZE=10 funtrace run {mode} ./program 601");
+        let stderr = sandbox.shell(&script).succeeds().stderr;
+        assert!(sandbox.read("funtrace.raw").len() < 601 * 2000 && !has_warning(&sandbox, ""));
+        if mode == "--count" {
+            assert!(stderr.contains("301  even\n") && stderr.contains("300  odd\n"), "{stderr}");
+        } else {
+            let expected = ["even", "odd"].into_iter().cycle().take(601);
+            assert!(calls(&sandbox.trace()).map(|(name, _)| name).eq(expected));
+        }
+    }
 }
 
 #[test]

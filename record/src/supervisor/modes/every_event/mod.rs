@@ -1,5 +1,7 @@
 //! `run --whole-run`, which streams every event to the file, and `run --count`, which counts them.
 
+mod unloads;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,7 +10,6 @@ use funtrace_decoder::symbols::Search;
 use funtrace_decoder::{Recording, Selection};
 use funtrace_format::chunk::{self, Counter};
 use funtrace_format::clock::Ticks;
-use funtrace_format::modules::segments;
 use funtrace_format::ring::{RingExcerpt, RingHeader};
 use funtrace_format::schedule::{SchedExcerpt, TimeWindow};
 use funtrace_format::slot::WINDOWS;
@@ -21,6 +22,7 @@ use crate::supervisor::backoff::Backoff;
 use crate::supervisor::lossless::{self, LosslessReader};
 use crate::trace_file::TraceFile;
 use crate::{Failure, Notice, Notices};
+use unloads::Unloads;
 
 /// The counters of ended processes are written out when they take this much memory.
 const MAX_COUNTER_BYTES: usize = 8 << 20;
@@ -58,6 +60,7 @@ struct ProcessState {
     reader: LosslessReader,
     /// By address, and by how many modules had been unloaded, since another may take their place.
     counters: FxHashMap<(u64, usize), Counter>,
+    unloads: Unloads,
     /// The index that each thread's next excerpt should begin at.
     next_index: FxHashMap<u64, u64>,
     /// How many there were when `next_index` was last pruned.
@@ -93,13 +96,8 @@ impl ProcessState {
     }
 
     fn count_calls(&mut self, snapshot: &Snapshot) {
-        let mut unloads: Vec<Ticks> = segments(&snapshot.modules)
-            .filter(|segment| !segment.is_loaded())
-            .map(|segment| segment.gone)
-            .collect();
-        unloads.sort_unstable();
         for event in snapshot.threads.iter().flat_map(|thread| thread.events(&[0; WINDOWS])) {
-            let key = (event.address, unloads.partition_point(|&gone| gone < event.time));
+            let key = (event.address, self.unloads.count_before(event.time));
             let counter = self.counters.entry(key).or_insert(Counter {
                 address: event.address,
                 when: event.time,
@@ -173,6 +171,7 @@ impl EveryEvent {
         self.lost_events += state.count_lost_events(&excerpts);
         state.forget_ended_threads(process)?;
         let Some(mut snapshot) = process.snapshot_of(excerpts)? else { return Ok(false) };
+        snapshot.modules = state.unloads.take_in(&snapshot.modules)?;
         state.count_calls(&snapshot);
         if self.keep == Keep::Events && !state.counters.is_empty() {
             state.add_sched_events(process, &mut snapshot)?;
@@ -194,8 +193,9 @@ impl EveryEvent {
             .collect();
         counters.sort_unstable_by_key(|counter| (counter.address, counter.when));
         if !counters.is_empty()
-            && let Some(snapshot) = process.snapshot_of(Vec::new())?
+            && let Some(mut snapshot) = process.snapshot_of(Vec::new())?
         {
+            snapshot.modules = state.unloads.complete(&snapshot.modules)?;
             let rate = process::ticks_per_second(&snapshot.header);
             snapshot.write_unclosed(&mut self.counter_snapshots, rate, self.capture_id)?;
             chunk::write(&mut self.counter_snapshots, chunk::COUNTERS, &counters[..])?;
