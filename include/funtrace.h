@@ -39,12 +39,12 @@ struct funtrace_snapshot *funtrace_pause_and_get_snapshot_up_to_age(uint64_t max
 
 /* Writes a snapshot to `filename`, replacing any older file. A NULL snapshot writes nothing. */
 void funtrace_write_snapshot(const char *filename, struct funtrace_snapshot *snapshot);
-/* Frees a snapshot. Does nothing if it is NULL. */
+/* Frees a snapshot, whose memory a later one may use again. Does nothing if it is NULL. */
 void funtrace_free_snapshot(struct funtrace_snapshot *snapshot);
 
 /* Returns the current time in ticks, on the clock that events use. */
 uint64_t funtrace_time(void);
-/* Returns that clock's rate. The first call may wait until the process is 2 ms old. */
+/* Returns that clock's rate. The first call may wait a few milliseconds. */
 uint64_t funtrace_ticks_per_second(void);
 
 /* Frees this thread's ring and stops recording it. Do not call this in a signal handler. */

@@ -9,6 +9,7 @@ mod following;
 mod hooks;
 mod measure;
 mod report;
+mod snapshots;
 #[path = "../../tests/e2e/support/mod.rs"]
 pub mod support;
 mod thread_states;
@@ -21,6 +22,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("configure", configure::run),
     ("decode", decode::run),
     ("hooks", hooks::run),
+    ("snapshots", snapshots::run),
     ("digest", digest::run),
     ("report", report::run),
     ("thread-states", thread_states::run),

@@ -38,6 +38,13 @@ pub fn zeroed<T: Clone + Default>(length: usize) -> Result<Vec<T>, OutOfMemory> 
     Ok(items)
 }
 
+pub fn copy_of<T: Copy>(items: &[T]) -> Result<Vec<T>, OutOfMemory> {
+    let mut copy = Vec::new();
+    copy.try_reserve_exact(items.len())?;
+    copy.extend_from_slice(items);
+    Ok(copy)
+}
+
 pub trait Append {
     fn put(&mut self, value: &(impl IntoBytes + Immutable + ?Sized)) -> Result<(), OutOfMemory>;
 

@@ -1,28 +1,18 @@
 //! What the functions of `include/funtrace.h` do, where that takes more than a call.
 
-use alloc::boxed::Box;
-use alloc::vec::Vec;
 use core::ffi::CStr;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use funtrace_format::clock::Ticks;
-
-use crate::os::memory::try_box;
+use crate::held_snapshot::HeldSnapshot;
 use crate::output::{self, WriteMode};
 use crate::runtime::Runtime;
 use crate::snapshot;
 
-/// `struct funtrace_snapshot`: the bytes of its file.
-pub struct HeldSnapshot(Vec<u8>);
-
-impl HeldSnapshot {
-    pub fn take(since: Ticks) -> Option<Box<HeldSnapshot>> {
-        try_box(HeldSnapshot(snapshot::take(since)?)).ok()
-    }
-
-    pub fn write(&self, path: &CStr) {
-        output::write(path, WriteMode::Replace, &self.0);
+pub fn write_snapshot(snapshot: &HeldSnapshot, path: &CStr) {
+    let encode = |runtime| snapshot::encode(runtime, &snapshot.contents());
+    if let Some(bytes) = Runtime::get().and_then(encode) {
+        output::write(path, WriteMode::Replace, &bytes);
     }
 }
 

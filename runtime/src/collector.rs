@@ -3,28 +3,16 @@
 use alloc::vec::Vec;
 use core::cmp::Reverse;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use funtrace_format::buffer::push;
 use funtrace_format::clock::Ticks;
 use funtrace_format::registry::RegistryHeader;
-use rustix::process::{Resource, getrlimit};
 
 use crate::clock;
-use crate::ring_table::{ExclusiveRings, Ring, RingTable, is_new_memory_locked};
+use crate::os::allowance::memory_allowance;
+use crate::ring_table::{ExclusiveRings, Ring, RingTable};
 use crate::runtime::Runtime;
-
-const MAX_ALLOWANCE: u64 = 256 << 20;
-/// The allowance is at most this fraction of any limit on the program's memory.
-const LIMIT_FRACTION: u64 = 32;
-
-/// How many bytes the runtime may keep mapped for a purpose that it could do without.
-pub fn memory_allowance() -> usize {
-    let share = |resource| getrlimit(resource).current.unwrap_or(u64::MAX) / LIMIT_FRACTION;
-    let allowance = MAX_ALLOWANCE.min(share(Resource::As)).min(share(Resource::Data));
-    let if_locked = share(Resource::Memlock);
-    (if if_locked < allowance && is_new_memory_locked() { if_locked } else { allowance }) as usize
-}
 
 /// A thread must not wait for a snapshot, so the collector gives way to one.
 pub struct Collector {
@@ -33,11 +21,19 @@ pub struct Collector {
     last_run: AtomicU64,
     /// The size of the rings whose threads have ended or are ending.
     ended_bytes: AtomicUsize,
+    /// It has given way while over the allowance, so the next snapshot must run it.
+    is_overdue: AtomicBool,
 }
 
 impl Collector {
     pub fn new(runtime: &'static Runtime, registry: &'static RegistryHeader) -> Collector {
-        Collector { runtime, registry, last_run: 0.into(), ended_bytes: 0.into() }
+        Collector {
+            runtime,
+            registry,
+            last_run: 0.into(),
+            ended_bytes: 0.into(),
+            is_overdue: false.into(),
+        }
     }
 
     fn ticks(&self, milliseconds: u64) -> u64 {
@@ -64,13 +60,26 @@ impl Collector {
     pub fn run_if_needed(&self, table: &RingTable) {
         if self.is_due() {
             self.run(table);
-        } else if self.is_over_allowance()
-            && let Some(mut rings) = table.try_lock_exclusively()
-        {
-            self.keep_to_allowance(&mut rings);
+        }
+        if self.is_over_allowance() {
+            let mut rings = table.try_lock_exclusively();
+            self.is_overdue.store(rings.is_none(), Relaxed);
+            if let Some(rings) = &mut rings {
+                self.keep_to_allowance(rings);
+            }
         }
     }
 
+    /// The same, but with no system call unless there may be a ring to free.
+    pub fn run_before_snapshot(&self, table: &RingTable) {
+        if self.ended_bytes.load(Relaxed) != 0
+            && (self.is_due() || self.is_overdue.swap(false, Relaxed))
+        {
+            self.run_if_needed(table);
+        }
+    }
+
+    /// Frees the rings that are old, or that their threads have given up.
     pub fn run(&self, table: &RingTable) {
         if let Some(supervisor) = &self.runtime.settings.supervisor {
             supervisor.check_follower(self.registry);
@@ -83,7 +92,6 @@ impl Collector {
             self.mark_ended(ring);
         }
         self.free(&mut rings, |ring| self.kept_until(ring).is_some_and(|until| until <= now));
-        self.keep_to_allowance(&mut rings);
         self.last_run.store(now.0, Relaxed);
     }
 
@@ -104,9 +112,6 @@ impl Collector {
 
     /// Most short threads fill little of their rings, so trimming those is often enough.
     fn keep_to_allowance(&self, rings: &mut ExclusiveRings) {
-        if !self.is_over_allowance() {
-            return;
-        }
         self.ended_bytes.fetch_sub(rings.trim_ended(), Relaxed);
         // The room to spare saves doing this again for each thread.
         let Some(cutoff) = newest_end_beyond(memory_allowance() / 4 * 3, rings) else { return };

@@ -9,8 +9,8 @@ use funtrace_format::chunk::thread_name;
 use funtrace_format::clock::{NANOS_PER_SECOND, Ticks};
 use funtrace_format::event::EventKind;
 
-use crate::api::{self, HeldSnapshot};
 use crate::arch::{self, Call, Landing};
+use crate::held_snapshot::HeldSnapshot;
 use crate::os::filters::ThreadFilters;
 use crate::os::loader::{self, EntryTable};
 use crate::os::syscalls::SignalsBlocked;
@@ -20,7 +20,7 @@ use crate::runtime::Runtime;
 use crate::startup::{self, ensure_started};
 use crate::transfers::{self, record_transfer};
 use crate::warn::{Cause, WarnOnce};
-use crate::{clock, observers, snapshot, thread, unloading};
+use crate::{api, clock, observers, snapshot, thread, unloading};
 
 // Loading.
 
@@ -77,22 +77,22 @@ extern "C" fn funtrace_own_funtrace_pause_and_write_current_snapshot() {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn funtrace_own_funtrace_pause_and_get_snapshot() -> Option<Box<HeldSnapshot>> {
+extern "C" fn funtrace_own_funtrace_pause_and_get_snapshot() -> Option<&'static HeldSnapshot> {
     funtrace_own_funtrace_pause_and_get_snapshot_starting_at_time(Ticks(0))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn funtrace_own_funtrace_pause_and_get_snapshot_starting_at_time(
     time: Ticks,
-) -> Option<Box<HeldSnapshot>> {
+) -> Option<&'static HeldSnapshot> {
     ensure_started()?;
-    HeldSnapshot::take(time)
+    snapshot::take(time)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn funtrace_own_funtrace_pause_and_get_snapshot_up_to_age(
     age: u64,
-) -> Option<Box<HeldSnapshot>> {
+) -> Option<&'static HeldSnapshot> {
     let time = Ticks(clock::now().0.saturating_sub(age));
     funtrace_own_funtrace_pause_and_get_snapshot_starting_at_time(time)
 }
@@ -106,13 +106,15 @@ unsafe extern "C" fn funtrace_own_funtrace_write_snapshot(
         && !path.is_null()
     {
         // SAFETY: the caller passes a string.
-        snapshot.write(unsafe { CStr::from_ptr(path) });
+        api::write_snapshot(snapshot, unsafe { CStr::from_ptr(path) });
     }
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn funtrace_own_funtrace_free_snapshot(snapshot: Option<Box<HeldSnapshot>>) {
-    drop(snapshot);
+extern "C" fn funtrace_own_funtrace_free_snapshot(snapshot: Option<&HeldSnapshot>) {
+    if let Some(snapshot) = snapshot {
+        snapshot.free();
+    }
 }
 
 #[unsafe(no_mangle)]

@@ -45,6 +45,10 @@ mod registry;
 #[allow(unsafe_code)]
 mod ring_table;
 
+// The memory of snapshots.
+mod held_snapshot;
+mod raw_snapshot;
+
 // What runs now and then: freeing old rings, and collecting scheduler events.
 mod collector;
 mod sched_helper;

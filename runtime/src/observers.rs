@@ -16,7 +16,7 @@ pub fn on_thread_named(process: &Process, tid: u64, name: ThreadName) {
     let rename = |ring: Ring| {
         let is_the_thread = ring.tid == tid && ring.exited().is_none();
         if is_the_thread {
-            ring.set_name(name);
+            ring.rename(name);
         }
         is_the_thread
     };
@@ -33,7 +33,7 @@ pub fn on_own_name(call: Call) {
         && !Process::is_vfork_child()
         && call.make() == 0
     {
-        process.rings.with_own_ring(|ring| ring.set_name(syscalls::own_thread_name()));
+        process.rings.with_own_ring(|ring| ring.rename(syscalls::own_thread_name()));
     }
 }
 

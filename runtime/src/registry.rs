@@ -101,14 +101,19 @@ impl OwnRegistry {
     /// Brings the module table up to date. Without `/proc` it stays as it is.
     pub fn scan_modules(&self) {
         let _scanning = self.scanning_modules.lock();
-        // `/proc/self` shows nothing once the main thread has ended.
-        if let Ok(maps) = read_file(c"/proc/thread-self/maps")
-            && let Ok(old) = self.header().read_module_table(self)
-            && let Ok(new) = modules::scan(&AnyMemory, &maps, &old)
+        if let Ok(old) = self.header().read_module_table(self)
+            && let Some(new) = self.rescan(&old)
             && new != old
         {
             let _ = self.registry.update_modules(&new);
         }
+    }
+
+    /// A module table, brought up to date with the calling process.
+    pub fn rescan(&self, table: &[u8]) -> Option<Vec<u8>> {
+        // `/proc/self` shows nothing once the main thread has ended.
+        let maps = read_file(c"/proc/thread-self/maps").ok()?;
+        modules::scan(&AnyMemory, &maps, table).ok()
     }
 }
 
@@ -136,7 +141,12 @@ fn add_sched_ring(
         return &[];
     }
     let size = settings.sched_events as usize * size_of::<SchedEvent>();
-    let Ok(region) = store.allocate_ring(size) else {
+    // Unlike a thread's ring it outlasts a fork, since the child may write its parent's snapshot.
+    let region = match store {
+        Store::Private => Region::private(size),
+        Store::Shared(_) => store.allocate_ring(size),
+    };
+    let Ok(region) = region else {
         warn("no thread states: there is not enough memory");
         return &[];
     };

@@ -11,16 +11,14 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::{ptr, slice};
 
 use funtrace_arch::PAGE_SIZE;
-use funtrace_format::buffer::OutOfMemory;
 use funtrace_format::chunk::ThreadName;
 use funtrace_format::clock::Ticks;
 use funtrace_format::registry::{Place, ProcessMemory, RingListing};
-use funtrace_format::ring::{LOG_SLOT_SIZE, RingExcerpt, RingHeader, RingWriter, SLOTS_OFFSET};
+use funtrace_format::ring::{LOG_SLOT_SIZE, RingHeader, RingWriter, SLOTS_OFFSET};
 use rustix::io::{Errno, Result};
-use rustix::mm::{Advice, madvise};
 use rustix_futex_sync::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use crate::os::memory::{Region, Store, View};
+use crate::os::memory::{Store, View};
 use crate::os::syscalls;
 use crate::registry::OwnRegistry;
 use crate::{arch, clock};
@@ -35,14 +33,6 @@ pub struct Ring<'a> {
 /// The size of a mapping with room for this many slots.
 fn size_with(slots: u64) -> usize {
     (SLOTS_OFFSET + ((slots as usize) << LOG_SLOT_SIZE)).next_multiple_of(PAGE_SIZE)
-}
-
-/// Whether the program has called `mlockall` for the memory that it has yet to map.
-pub fn is_new_memory_locked() -> bool {
-    // SAFETY: the page is ours and holds nothing. The kernel refuses to discard a locked one.
-    let discard =
-        |page: Region| unsafe { madvise(page.start().cast(), PAGE_SIZE, Advice::LinuxDontNeed) };
-    matches!(Region::private(PAGE_SIZE).and_then(discard), Err(Errno::INVAL | Errno::AGAIN))
 }
 
 impl<'a> Ring<'a> {
@@ -77,9 +67,10 @@ impl<'a> Ring<'a> {
         self.is_trimmed() || syscalls::has_thread_ended(self.tid)
     }
 
-    /// Copies all of its slots. `None` if its thread has given it up.
-    pub fn copy(self) -> core::result::Result<Option<RingExcerpt>, OutOfMemory> {
-        RingExcerpt::read(&self, self.place, 0)
+    /// Notes a name that the thread is being given now.
+    pub fn rename(self, name: ThreadName) {
+        self.renamed.store(clock::now().0, Relaxed);
+        self.set_name(name);
     }
 }
 
@@ -173,6 +164,10 @@ pub struct RingTable {
 impl RingTable {
     pub fn new(registry: &'static OwnRegistry, store: Store) -> RingTable {
         RingTable { registry, store: Mutex::new(store), readers: RwLock::new(()) }
+    }
+
+    pub fn registry(&self) -> &'static OwnRegistry {
+        self.registry
     }
 
     fn own_address(&self) -> Option<u64> {

@@ -14,7 +14,6 @@ use funtrace_seccomp::FORBIDDEN;
 use rustix::io::{Errno, Result};
 use rustix_futex_sync::Mutex;
 
-use crate::clock;
 use crate::os::credentials::Credentials;
 use crate::os::files::read_file;
 use crate::os::syscalls::{self, Job, SignalsBlocked};
@@ -22,6 +21,7 @@ use crate::os::{filters, futex};
 use crate::registry::OwnRegistry;
 use crate::runtime::Runtime;
 use crate::warn::WarnOnce;
+use crate::{clock, held_snapshot};
 
 /// Setting up and removing an ftrace instance takes seconds on a busy machine. A helper that takes
 /// longer than this has been killed by a sandbox, or is held by a debugger.
@@ -193,6 +193,7 @@ impl SchedHelper {
             let request = self.request.load(Acquire);
             let window = source.drain(&mut events);
             self.registry.add_sched_events(&events, window);
+            held_snapshot::keep_schedules(self.registry);
             let must_stop = request == Request::Stop as u32
                 || (request == Request::CopyCredentials as u32 && !self.credentials.lock().adopt());
             if must_stop {

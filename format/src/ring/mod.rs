@@ -2,6 +2,7 @@
 
 mod excerpt;
 mod followed;
+mod raw_excerpt;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -20,6 +21,7 @@ use crate::settings::LOG_BUF_SIZES;
 use crate::slot::Slot;
 pub use excerpt::RingExcerpt;
 pub use followed::{Durations, FollowedCall, FollowedCalls, MAX_FOLLOWED};
+pub use raw_excerpt::RawExcerpt;
 pub use writer::RingWriter;
 
 pub const LOG_SLOT_SIZE: u32 = size_of::<Slot>().ilog2();

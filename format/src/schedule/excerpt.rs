@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 
 use super::{PREEMPTED, SchedEvent, SchedKind, SchedLog, Task, TimeWindow};
-use crate::buffer::{Append, OutOfMemory, push};
+use crate::buffer::{Append, OutOfMemory, copy_of, push};
 use crate::chunk::{self, ThreadName};
 use crate::clock::Ticks;
 use crate::registry::{ProcessMemory, RegistryHeader};
@@ -27,6 +27,14 @@ impl SchedExcerpt {
     ) -> Result<SchedExcerpt, OutOfMemory> {
         let (events, window) = SchedLog::read(process, header, wanted)?.unwrap_or_default();
         SchedExcerpt::new(events, window)
+    }
+
+    pub fn try_clone(&self) -> Result<SchedExcerpt, OutOfMemory> {
+        Ok(SchedExcerpt {
+            events: copy_of(&self.events)?,
+            windows: copy_of(&self.windows)?,
+            earlier: copy_of(&self.earlier)?,
+        })
     }
 
     /// Finds the events that left these threads in the state that they had when the excerpt begins.

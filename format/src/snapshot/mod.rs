@@ -52,22 +52,49 @@ pub fn drop_events_before(time: Ticks, threads: &mut Vec<RingExcerpt>) {
     });
 }
 
+/// The scheduler events of a stretch of time, and these threads' states at its start.
+pub fn read_schedule(
+    process: &impl ProcessMemory,
+    header: &RegistryHeader,
+    threads: &[RingExcerpt],
+    wanted: TimeWindow,
+) -> Result<schedule::SchedExcerpt, OutOfMemory> {
+    let mut schedule = schedule::SchedExcerpt::read(process, header, wanted)?;
+    // If events are missing at the start, older ones cannot tell the threads' first states.
+    if schedule.windows.first().is_some_and(|first| first.from == wanted.from) {
+        schedule.look_back(process, header, threads)?;
+    }
+    schedule.name_threads(threads, process)?;
+    Ok(schedule)
+}
+
 impl Snapshot {
-    /// Adds what the registry says to copied slots. `None` if the registry cannot be read.
+    /// Adds what the registry says to slots that have just been copied. `None` if the registry
+    /// cannot be read.
     pub fn around(
+        process: &impl ProcessMemory,
+        registry: Place,
+        mut threads: Vec<RingExcerpt>,
+    ) -> Result<Option<Snapshot>, OutOfMemory> {
+        let taken = process.now();
+        for thread in &mut threads {
+            thread.name = process.thread_name(thread.tid).unwrap_or(thread.name);
+        }
+        Snapshot::at(taken, process, registry, threads)
+    }
+
+    /// The same for slots that were copied at an earlier time. The threads keep their names.
+    pub fn at(
+        taken: Ticks,
         process: &impl ProcessMemory,
         registry: Place,
         mut threads: Vec<RingExcerpt>,
     ) -> Result<Option<Snapshot>, OutOfMemory> {
         // The header is read after the slots, so that it has every stack window that they refer to.
         let Some(header) = RegistryHeader::read(process, registry) else { return Ok(None) };
-        let taken = process.now();
         // A thread that is moving to a ring of another size is listed twice for a moment.
         threads.sort_unstable_by_key(|thread| (thread.serial, u64::MAX - thread.end_index()));
         threads.dedup_by_key(|thread| thread.serial);
-        for thread in &mut threads {
-            thread.name = process.thread_name(thread.tid).unwrap_or(thread.name);
-        }
         let modules = modules::as_of(header.read_modules(process)?, taken)?;
         let cullings = header.read_cullings(process)?;
         let schedule = schedule::SchedExcerpt::default();
@@ -81,12 +108,7 @@ impl Snapshot {
         wanted: TimeWindow,
     ) -> Result<Snapshot, OutOfMemory> {
         let window = TimeWindow { to: wanted.to.min(self.taken), ..wanted };
-        self.schedule = schedule::SchedExcerpt::read(process, &self.header, window)?;
-        // If events are missing at the start, older ones cannot tell the threads' first states.
-        if self.schedule.windows.first().is_some_and(|first| first.from == wanted.from) {
-            self.schedule.look_back(process, &self.header, &self.threads)?;
-        }
-        self.schedule.name_threads(&self.threads, process)?;
+        self.schedule = read_schedule(process, &self.header, &self.threads, window)?;
         Ok(self)
     }
 

@@ -25,6 +25,16 @@ pub struct Shortfalls {
     pub unnumbered_windows: AtomicU64,
 }
 
+impl Clone for Shortfalls {
+    fn clone(&self) -> Shortfalls {
+        Shortfalls {
+            rings_dropped_until: self.rings_dropped_until.load(Relaxed).into(),
+            threads_without_ring: self.threads_without_ring.load(Relaxed).into(),
+            unnumbered_windows: self.unnumbered_windows.load(Relaxed).into(),
+        }
+    }
+}
+
 const RINGS_DROPPED: &str = "some threads that had just ended are missing, because their rings \
     were freed to limit memory; a smaller FUNTRACE_LOG_BUF_SIZE keeps more of them";
 const NO_RING: &str = "some threads are missing, because there was no room for their rings";

@@ -18,6 +18,7 @@ use rustix::mm::{self, Advice, MapFlags, MprotectFlags, MremapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 use zerocopy::{FromBytes, IntoBytes};
 
+use crate::arch;
 use crate::hook_state::WIPED_BY_FORK;
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
@@ -97,7 +98,7 @@ impl<'a> View<'a> {
         View(unsafe { slice::from_raw_parts(address as *const _, size / size_of::<u64>()) })
     }
 
-    /// Copies from `address` up, a word at a time. `None` unless it is aligned and all in the view.
+    /// Copies from `address` up, in whole words. `None` unless it is aligned and all in the view.
     pub fn read(self, address: u64, into: &mut [u8]) -> Option<()> {
         const WORD: usize = size_of::<u64>();
         let offset = (address as usize).checked_sub(self.0.as_ptr() as usize)?;
@@ -105,6 +106,8 @@ impl<'a> View<'a> {
         if offset % WORD != 0 {
             return None;
         }
+        let copied = arch::copy_quickly(source, into);
+        let (source, into) = (&source[copied / WORD..], &mut into[copied..]);
         let (words, rest) = into.as_chunks_mut::<WORD>();
         for (word, source) in words.iter_mut().zip(source) {
             *word = source.load(Acquire).to_ne_bytes();
@@ -217,12 +220,18 @@ impl<T> AtomicRef<T> {
     }
 
     pub fn get(&self) -> Option<&'static T> {
-        // SAFETY: the pointer is null or came from `set`.
+        // SAFETY: the pointer is null or came from a `&'static T`.
         unsafe { self.0.load(Acquire).as_ref() }
     }
 
     pub fn set(&self, value: &'static T) {
         self.0.store(core::ptr::from_ref(value).cast_mut(), Release);
+    }
+
+    /// Returns the value that is there instead, if there is one.
+    pub fn set_if_none(&self, value: &'static T) -> Option<&'static T> {
+        let value = core::ptr::from_ref(value).cast_mut();
+        self.0.compare_exchange(null_mut(), value, Release, Acquire).err().and_then(|_| self.get())
     }
 }
 

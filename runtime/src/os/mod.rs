@@ -1,5 +1,6 @@
 //! The kernel, glibc and the loader, behind safe functions and types.
 
+pub mod allowance;
 pub mod credentials;
 pub mod files;
 pub mod filters;

@@ -1,6 +1,7 @@
 //! The assembly of `asm/x86_64`, and the functions of it that Rust calls.
 
 mod calls;
+mod copy;
 mod jump_buffer;
 
 use core::arch::{asm, global_asm};
@@ -13,6 +14,7 @@ use funtrace_format::{link, slot};
 
 use crate::hook_state;
 pub use calls::{Call, context_landing, detour_fiber_end, real_fiber_end};
+pub use copy::copy_quickly;
 pub use jump_buffer::{detour_cleanup_handler, jump_landing};
 
 unsafe extern "C" {
