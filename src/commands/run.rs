@@ -13,7 +13,7 @@ use funtrace_record::Notices;
 use funtrace_record::code::Modules;
 use funtrace_record::cull::{Choices, Pattern};
 use funtrace_record::supervisor::modes::{
-    EveryEvent, Keep, LastMoments, Mode, Slowest, WithCulling,
+    EveryEvent, Keep, LastMoments, Mode, Slowest, WithCulling, WithFile,
 };
 use funtrace_record::supervisor::{self, FollowedFunction, Launch, Outcome};
 use funtrace_toolchain::files::Prefix;
@@ -45,6 +45,10 @@ pub struct Args {
     /// Keep only the number of calls to each function, and print the most called
     #[arg(long, group = "mode", conflicts_with_all = ["cull", "drop"])]
     count: bool,
+    /// When the program succeeds and leaves traced processes running, record until they end too.
+    /// --slowest, --whole-run and --count imply this
+    #[arg(long)]
+    follow_daemons: bool,
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -87,21 +91,36 @@ impl Args {
 
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let notices = notices::printer();
-        let mut mode = self.mode(&notices)?;
+        let mut mode =
+            WithFile::open(self.mode(&notices)?, self.output.as_deref(), notices.clone())?;
         let launch = Launch {
             program: &self.command[0],
             arguments: &self.command[1..],
             output: self.output.as_deref(),
-            runtime_library: &Prefix::in_cache()?.shared_library(),
+            runtime_library: &Prefix::library_to_preload()?,
+            follows_daemons: self.follow_daemons
+                || self.slowest.is_some()
+                || self.whole_run
+                || self.count,
         };
-        let outcome = supervisor::run(&launch, &mut *mode, &notices)?;
+        let outcome = supervisor::run(&launch, &mut mode, &notices)?;
+        let mut file = mode.file;
 
         let program = launch.program.to_string_lossy();
         if let Some(backtraces) = &outcome.backtraces {
             say(ending::describe(&program, outcome.status, backtraces));
         }
-        let path = outcome.file.path.display();
-        if !outcome.file.is_empty() {
+        if outcome.missed_processes > 0 && !file.is_empty() {
+            let traced = outcome.missed_processes + outcome.traced_processes;
+            file.warn(format!(
+                "the trace lacks {} of the {traced} traced processes",
+                outcome.missed_processes
+            ));
+        }
+        let path = file.path.display();
+        if !file.is_empty() && file.is_incomplete() {
+            say(format_args!("wrote {path}, but part of the trace is missing"));
+        } else if !file.is_empty() {
             say(format_args!("wrote {path}"));
         } else if !outcome.has_failed {
             let reason = why_nothing_was_recorded(&outcome);
@@ -119,9 +138,16 @@ fn why_nothing_was_recorded(outcome: &Outcome) -> String {
         std::env::var_os(&*name).and_then(|text| LOG_BUF_SIZE.parse(text.as_encoded_bytes()));
     match size {
         Some(size) if !LOG_BUF_SIZES.contains(&size) => format!("{name}={size} turns tracing off"),
+        _ if outcome.missed_processes > 0 => {
+            "its traced processes could not be recorded".to_owned()
+        }
+        _ if outcome.has_left_daemon => {
+            "no traced function had run when it went into the background".to_owned()
+        }
         _ if outcome.traced_processes == 0 => {
-            "it is not instrumented, or was started with a cleared environment. Compile and link it \
-             with `funtrace cc`".to_owned()
+            "it is not instrumented, or ran in a sandbox that shares neither our network namespace \
+             nor /dev/shm. Compile and link it with `funtrace cc`"
+                .to_owned()
         }
         _ => "it is linked with the runtime, but no instrumented function ran with tracing on. \
               Compile it with `funtrace cc` too, and check for a -DFUNTRACE_LOG_BUF_SIZE below 5"

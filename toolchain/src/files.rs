@@ -44,6 +44,8 @@ fn lto_specs() -> String {
     format!("*cc1_options:\n+ %{{,lto:-fprofile {}}}\n", cpu::PG_HOOK_FLAGS.join(" "))
 }
 
+const SYSTEM_CACHE: &str = "/var/cache/funtrace";
+
 /// A folder with `include/` and `lib/`.
 #[derive(Clone)]
 pub struct Prefix(PathBuf);
@@ -59,6 +61,28 @@ impl Prefix {
             return Ok(prefix);
         }
         Prefix::unpack(private_temporary_folder()?.join(name))
+    }
+
+    /// The `libfuntrace.so` to preload. A program that root starts may become another user, to whom
+    /// the dynamic linker would complain of a library in root's home.
+    pub fn library_to_preload() -> anyhow::Result<PathBuf> {
+        let cached = Prefix::in_cache()?;
+        let library = cached.shared_library();
+        if !rustix::process::geteuid().is_root() || is_loadable_by_all(&library) {
+            return Ok(library);
+        }
+        let release = cached.0.file_name().unwrap_or_default();
+        let publish = |folder: PathBuf| {
+            let prefix = Prefix(folder.join(release));
+            prefix.write("lib/libfuntrace.so", built!("libfuntrace.so")).ok()?;
+            for folder in [&folder, &prefix.0, &prefix.lib()] {
+                let _ = fs::set_permissions(folder, fs::Permissions::from_mode(0o755));
+            }
+            Some(prefix.shared_library()).filter(|copy| is_loadable_by_all(copy))
+        };
+        let copy =
+            publish(SYSTEM_CACHE.into()).or_else(|| publish(private_temporary_folder().ok()?));
+        Ok(copy.unwrap_or(library))
     }
 
     /// Writes whichever files are missing or damaged.
@@ -101,6 +125,14 @@ impl Prefix {
         write_if_different(&self.lib().join(&name), &object)?;
         Ok(name)
     }
+}
+
+fn is_loadable_by_all(library: &Path) -> bool {
+    use rustix::fs::{StatVfsMountFlags, statvfs};
+    let others_may = |path: &Path, bit| fs::metadata(path).is_ok_and(|file| file.mode() & bit != 0);
+    others_may(library, 0o004)
+        && library.ancestors().skip(1).all(|folder| others_may(folder, 0o001))
+        && statvfs(library).is_ok_and(|mount| !mount.f_flag.contains(StatVfsMountFlags::NOEXEC))
 }
 
 /// Whether the path is free of the characters at which shells and the dynamic linker split or expand.

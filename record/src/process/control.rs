@@ -45,19 +45,29 @@ impl Shared {
 }
 
 /// The first page of a ring or a registry.
-struct HeaderPage(MmapRaw);
+pub struct HeaderPage(MmapRaw);
 
 impl HeaderPage {
-    fn map(process: &Shared, place: Place) -> io::Result<HeaderPage> {
+    pub fn map(process: &Shared, place: Place) -> io::Result<HeaderPage> {
         // The place was read from the process, which may have overwritten it with anything.
         if !place.offset.is_multiple_of(PAGE_SIZE as u64) {
             return Err(io::Error::other("a header of the process is not at the start of a page"));
         }
-        MmapOptions::new()
-            .offset(place.offset)
-            .len(PAGE_SIZE)
-            .map_raw(&process.memfd)
-            .map(HeaderPage)
+        let memfd = process.memfd().ok_or_else(|| io::Error::other("its rings are not shared"))?;
+        MmapOptions::new().offset(place.offset).len(PAGE_SIZE).map_raw(&**memfd).map(HeaderPage)
+    }
+
+    /// Stores whole words from the lowest address up, unless they do not lie in the page.
+    pub fn store_words(&self, offset: usize, bytes: &[u8]) -> Option<()> {
+        if offset.checked_add(bytes.len())? > PAGE_SIZE || !offset.is_multiple_of(size_of::<u64>())
+        {
+            return None;
+        }
+        for (position, word) in bytes.as_chunks().0.iter().enumerate() {
+            let target = self.u64_at(offset + position * size_of::<u64>());
+            target.store(u64::from_ne_bytes(*word), Release);
+        }
+        Some(())
     }
 
     fn u32_at(&self, offset: usize) -> &AtomicU32 {

@@ -15,11 +15,12 @@ use funtrace_format::registry::{MIN_REGISTRY_BYTES, Place, ProcessMemory, Regist
 use funtrace_format::snapshot::Snapshot;
 use rustix::time::{ClockId, clock_gettime};
 
+pub(crate) use control::HeaderPage;
 pub use control::RingControl;
 pub use core_file::CoreFile;
 pub use live::Live;
 pub use shared::{ProcessId, Shared};
-pub use stat::{Activity, Stat, all_pids, began_with_variable, descends_from};
+pub(crate) use stat::{Activity, Stat, all_pids, began_with_variable, descends_from};
 
 pub fn now() -> Ticks {
     Ticks(funtrace_arch::read_clock())

@@ -1,19 +1,25 @@
-//! A process that has handed `funtrace run` the memfd of its rings, so that they outlive it.
+//! A process that shares its rings with the supervisor: in a memfd, which outlives it, or through
+//! `/proc/PID/mem` if we did not start it.
 
 use std::fs::File;
+use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
+use std::process::ExitStatus;
+use std::sync::Arc;
 
 use anyhow::Context;
 use funtrace_format::buffer::OutOfMemory;
 use funtrace_format::chunk::ThreadName;
 use funtrace_format::clock::Ticks;
+use funtrace_format::modules;
 use funtrace_format::registry::{Place, ProcessMemory, RegistryHeader};
-use funtrace_format::ring::RingExcerpt;
+use funtrace_format::ring::{RingExcerpt, RingHeader};
 use funtrace_format::schedule::TimeWindow;
 use funtrace_format::snapshot::{Snapshot, copy_rings};
 
 use super::live::{Live, read_thread_name};
+use super::stat::Activity;
 
 /// Tells a process from any other that has had its pid, and from itself before an `exec`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -24,33 +30,122 @@ pub struct ProcessId {
 
 pub struct Shared {
     pub pid: u32,
-    /// As it was when the process registered.
+    /// As it was when we began to record the process.
     pub header: RegistryHeader,
-    pub memfd: File,
     /// When the process ended or called `exec`.
     pub ended: Option<Ticks>,
+    /// How it ended. Before Linux 6.15 that is lost if its parent, unless we are that, waits for it
+    /// before we look.
+    pub exit_status: Option<ExitStatus>,
+    pub(crate) memfd: Memory,
+    activity: Activity,
     /// The module table as seen from outside, which has libraries that the runtime was not told of.
     seen_modules: Vec<u8>,
 }
 
+/// Where the registry and the rings are.
+pub(crate) enum Memory {
+    Memfd(Arc<File>),
+    Private(Live),
+}
+
+impl Memory {
+    pub fn try_clone(&self) -> io::Result<File> {
+        match self {
+            Memory::Memfd(memfd) => memfd.try_clone(),
+            Memory::Private(_) => Err(io::Error::other("its rings are not in a memfd")),
+        }
+    }
+}
+
+impl ProcessMemory for Memory {
+    fn read(&self, place: Place, into: &mut [u8]) -> Option<()> {
+        match self {
+            // Unlike a load from a mapping, this does not allocate pages that were never written.
+            Memory::Memfd(memfd) => memfd.read_exact_at(into, place.offset).ok(),
+            Memory::Private(live) => live.read(place, into),
+        }
+    }
+
+    fn thread_name(&self, _tid: u64) -> Option<ThreadName> {
+        None
+    }
+
+    fn now(&self) -> Ticks {
+        super::now()
+    }
+}
+
+/// The memfd of a process that has or had a supervisor. Only a privileged user may open it.
+fn reopen_memfd(live: &Live, pid: u32, registry: Place) -> Option<File> {
+    let maps = live.maps().ok()?;
+    let mapping = modules::mappings(&maps)
+        .find(|mapping| mapping.start == registry.address && !mapping.path.is_empty())?;
+    let path = format!("/proc/{pid}/map_files/{:x}-{:x}", mapping.start, mapping.end);
+    File::options().read(true).write(true).open(path).ok()
+}
+
+impl Live {
+    /// Whether the process is traced, and has never had a supervisor.
+    pub fn has_private_rings(&self) -> bool {
+        let (Ok(header), Ok(maps)) = (self.header(), self.maps()) else { return false };
+        modules::mappings(&maps)
+            .any(|mapping| mapping.start == header.place.address && mapping.path.is_empty())
+    }
+}
+
 impl Shared {
+    /// A process that has handed us its memfd.
     pub fn new(pid: u32, memfd: OwnedFd) -> anyhow::Result<Shared> {
-        let header = zerocopy::FromZeros::new_zeroed();
-        let mut shared =
-            Shared { pid, header, memfd: memfd.into(), ended: None, seen_modules: Vec::new() };
-        shared.header = super::check_version(
-            RegistryHeader::read(&shared, Place::default()).context("it has no registry")?,
-        )?;
-        Ok(shared)
+        let memory = Memory::Memfd(Arc::new(memfd.into()));
+        let header =
+            RegistryHeader::read(&memory, Place::default()).context("it has no registry")?;
+        Ok(Shared::with_memory(pid, super::check_version(header)?, memory))
+    }
+
+    /// A running process, which `live` can write to.
+    pub fn attach(pid: u32, live: Live) -> anyhow::Result<Shared> {
+        let header = live.header()?;
+        let memory = match reopen_memfd(&live, pid, header.place) {
+            Some(memfd) => Memory::Memfd(Arc::new(memfd)),
+            None => Memory::Private(live),
+        };
+        Ok(Shared::with_memory(pid, header, memory))
+    }
+
+    fn with_memory(pid: u32, header: RegistryHeader, memory: Memory) -> Shared {
+        let activity = Activity::of(pid);
+        let seen_modules = Vec::new();
+        Shared {
+            pid,
+            header,
+            ended: None,
+            exit_status: None,
+            memfd: memory,
+            activity,
+            seen_modules,
+        }
     }
 
     pub fn id(&self) -> ProcessId {
         ProcessId { pid: self.pid, started: self.header.started }
     }
 
+    /// Without one, the rings go with the process: once it has ended or called `exec`, every read
+    /// fails and there is no snapshot. Only a core file then has its last moments.
+    pub fn memfd(&self) -> Option<&Arc<File>> {
+        match &self.memfd {
+            Memory::Memfd(memfd) => Some(memfd),
+            Memory::Private(_) => None,
+        }
+    }
+
     /// Does nothing if the process is already known to have ended.
-    pub fn mark_ended(&mut self) {
-        self.ended.get_or_insert_with(super::now);
+    pub fn mark_ended(&mut self, exit_status: Option<ExitStatus>) {
+        if self.ended.is_none() {
+            self.ended = Some(super::now());
+            self.exit_status = exit_status;
+        }
     }
 
     /// The header as it is now.
@@ -58,14 +153,46 @@ impl Shared {
         RegistryHeader::read(self, self.header.place)
     }
 
+    /// Writes to the registry, which is never freed. For a ring, see [`Shared::write_to_ring`].
+    pub fn write(&self, place: Place, bytes: &[u8]) -> io::Result<()> {
+        match &self.memfd {
+            Memory::Memfd(memfd) => memfd.write_all_at(bytes, place.offset),
+            Memory::Private(live) => live.write(place.address, bytes),
+        }
+    }
+
+    /// Writes at `offset` from the start of a ring, unless its thread has ended. Returns whether it
+    /// did.
+    ///
+    /// Without a memfd, prefer the registry. If the ring were freed between the check and the
+    /// write, the program might have data of its own at that address.
+    pub fn write_to_ring(
+        &self,
+        ring: &RingHeader,
+        offset: usize,
+        bytes: &[u8],
+    ) -> io::Result<bool> {
+        let is_in_use = RingHeader::read(self, ring.place)
+            .is_some_and(|now| now.serial == ring.serial && now.exited().is_none());
+        if is_in_use {
+            self.write(ring.place.plus(offset), bytes)?;
+        }
+        Ok(is_in_use)
+    }
+
     /// Reads the process's modules, which cannot be done once it has ended, and notices an `exec`.
     pub fn refresh(&mut self) {
+        if self.ended.is_some() || !self.activity.has_run() {
+            return;
+        }
         let Ok(live) = Live::open(self.pid) else { return };
         let mapped = RegistryHeader::read(&live, self.header.place);
         if mapped.is_some_and(|header| header.started == self.header.started) {
-            self.seen_modules = live.scan_modules(&self.seen_modules).unwrap_or_default();
+            if let Some(modules) = live.scan_modules(&self.seen_modules) {
+                self.seen_modules = modules;
+            }
         } else if live.maps().is_ok_and(|maps| !maps.is_empty()) {
-            self.mark_ended();
+            self.mark_ended(None);
         }
     }
 
@@ -92,8 +219,7 @@ impl Shared {
 
 impl ProcessMemory for Shared {
     fn read(&self, place: Place, into: &mut [u8]) -> Option<()> {
-        // Unlike a load from a mapping, this does not allocate the pages that were never written.
-        self.memfd.read_exact_at(into, place.offset).ok()
+        self.memfd.read(place, into)
     }
 
     fn thread_name(&self, tid: u64) -> Option<ThreadName> {

@@ -1,32 +1,71 @@
-//! A program that we start and stand in for: it gets the signals that are sent to us.
+//! A program that we start and stand in for: it gets the signals that are sent to us, and when job
+//! control stops it, we stop too.
 
+use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{self, Command, ExitStatus};
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::siginfo;
+use rustix::process::{Pid, WaitId, WaitIdOptions, getpgid, getpgrp, getpid, getsid, waitid};
 
-use super::signals::{Signals, is_to_forward};
+use super::descriptors;
+use super::signals::Signals;
 use super::terminal::SavedTerminal;
+use super::witness::{SignalBits, Witness};
+
+/// systemd signals the processes of a cgroup one by one. So a signal waits this long for the
+/// witness to get it too.
+const HOLD_TIME: Duration = Duration::from_millis(100);
+/// A signal that only the witness got is forgotten within this time.
+const WITNESS_PERIOD: Duration = Duration::from_millis(200);
+/// A program that has not stopped this long after a request has declined it.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Child {
     process: process::Child,
+    has_ended: bool,
     signals: Signals,
     terminal: Option<SavedTerminal>,
+    witness: Option<Witness>,
+    witness_asked: Instant,
+    /// The signals to forward, and when.
+    held: VecDeque<(siginfo, Instant)>,
+    stop_request: Option<(Signal, Instant)>,
+    is_asked_to_end: bool,
 }
 
 impl Child {
     /// Call this before starting any thread, so that every one has the signals blocked.
     pub fn spawn(mut command: Command) -> anyhow::Result<Child> {
-        let signals = Signals::intercept(&mut command)?;
-        raise_own_file_limit(&mut command);
+        let signals = Signals::intercept(&SigSet::all())?;
+        signals.restore_for(&mut command);
+        descriptors::raise_limit_except_for(&mut command);
         let terminal = SavedTerminal::save();
         let process = command
             .spawn()
             .with_context(|| format!("cannot run {}", command.get_program().display()))?;
-        Ok(Child { process, signals, terminal })
+        Ok(Child {
+            process,
+            has_ended: false,
+            signals,
+            terminal,
+            witness: None,
+            witness_asked: Instant::now(),
+            held: VecDeque::new(),
+            stop_request: None,
+            is_asked_to_end: false,
+        })
+    }
+
+    /// From now on a signal that has reached the program too is not forwarded. The caller must then
+    /// keep to [`Child::longest_wait`].
+    pub(super) fn start_witness(&mut self) {
+        self.witness = Witness::start(true);
     }
 
     pub fn pid(&self) -> u32 {
@@ -38,42 +77,134 @@ impl Child {
         self.signals.as_fd()
     }
 
-    /// Forwards the signals that have come, and returns how many asked for a snapshot.
-    pub fn forward_signals(&self) -> usize {
-        let mut snapshot_requests = 0;
+    /// How soon [`Child::forward_signals`] must be called again.
+    pub(super) fn longest_wait(&self) -> Duration {
+        let due = self.held.front().map(|(_, due)| *due);
+        due.map_or(WITNESS_PERIOD, |due| due.saturating_duration_since(Instant::now()))
+    }
+
+    /// Whether we have had a signal that is meant to end us.
+    pub(super) fn is_asked_to_end(&self) -> bool {
+        self.is_asked_to_end
+    }
+
+    /// Forwards the signals that are due, and returns how many have asked for a snapshot.
+    pub fn forward_signals(&mut self) -> usize {
+        let mut received = self.receive_signals();
+        let has_signals = !received.is_empty() || !self.held.is_empty();
+        if has_signals || self.witness_asked.elapsed() >= WITNESS_PERIOD {
+            let witnessed = self.ask_witness();
+            // Our copies of those signals may have come just now.
+            received.extend(self.receive_signals());
+            self.held.retain(|(signal, _)| !witnessed.contains(signal.ssi_signo));
+        }
+        while let Some((signal, _)) = self.held.pop_front_if(|(_, due)| *due <= Instant::now()) {
+            self.forward(&signal);
+        }
+        self.stop_if_program_has();
+        received.into_iter().filter(|&signal| signal == libc::SIGTRAP).count()
+    }
+
+    fn receive_signals(&mut self) -> Vec<i32> {
+        let mut received = Vec::new();
         while let Some(signal) = self.signals.receive() {
             let number = signal.ssi_signo as i32;
-            if number == libc::SIGTRAP {
-                snapshot_requests += 1;
-            } else if is_to_forward(&signal, self.pid()) {
-                self.signal(number);
+            received.push(number);
+            self.note_request(number);
+            if number != libc::SIGTRAP && self.is_meant_for_program(&signal) {
+                let hold_time = if self.witness.is_some() { HOLD_TIME } else { Duration::ZERO };
+                self.held.push_back((signal, Instant::now() + hold_time));
             }
         }
-        snapshot_requests
+        received
+    }
+
+    fn note_request(&mut self, signal: i32) {
+        match Signal::try_from(signal) {
+            Ok(stop @ (Signal::SIGTSTP | Signal::SIGTTIN | Signal::SIGTTOU)) => {
+                self.stop_request = Some((stop, Instant::now()));
+            }
+            Ok(Signal::SIGCONT) => self.stop_request = None,
+            Ok(Signal::SIGINT | Signal::SIGTERM) => self.is_asked_to_end = true,
+            Ok(Signal::SIGHUP | Signal::SIGQUIT) if self.has_ended => self.is_asked_to_end = true,
+            _ => {}
+        }
+    }
+
+    /// Whether the program would have got this signal in our place, and may not have got it.
+    fn is_meant_for_program(&self, signal: &siginfo) -> bool {
+        let is_from_process = signal.ssi_code <= libc::SI_USER;
+        if is_from_process {
+            return signal.ssi_pid != process::id() && signal.ssi_pid != self.pid();
+        }
+        match signal.ssi_signo as i32 {
+            // An alarm that was set before our `exec`.
+            libc::SIGALRM => true,
+            // A terminal hangs up on the leader of its session only.
+            libc::SIGHUP | libc::SIGCONT if getsid(None) == Ok(getpid()) => true,
+            // Its keys signal a whole group, which the program could not have left as its leader.
+            libc::SIGINT | libc::SIGQUIT | libc::SIGTSTP | libc::SIGWINCH => {
+                getpgrp() == getpid() && !self.is_in_our_group()
+            }
+            _ => false,
+        }
+    }
+
+    fn is_in_our_group(&self) -> bool {
+        getpgid(Some(Pid::from_child(&self.process))) == Ok(getpgrp())
+    }
+
+    fn ask_witness(&mut self) -> SignalBits {
+        self.witness_asked = Instant::now();
+        let is_in_our_group = self.is_in_our_group();
+        let witness = self.witness.as_mut();
+        witness.map(|witness| witness.take_signals(is_in_our_group)).unwrap_or_default()
+    }
+
+    fn forward(&self, signal: &siginfo) {
+        if signal.ssi_code == libc::SI_QUEUE && !self.has_ended {
+            let value = libc::sigval { sival_ptr: signal.ssi_ptr as *mut _ };
+            // SAFETY: the value is only copied. The pid is the child's, as in `signal`.
+            unsafe { libc::sigqueue(self.pid() as i32, signal.ssi_signo as i32, value) };
+        } else {
+            self.signal(signal.ssi_signo as i32);
+        }
     }
 
     /// Takes a number, because the safe wrappers of `kill` have no real-time signals.
     pub fn signal(&self, signal: i32) {
-        // SAFETY: no pointers. The child has not been waited for, so its pid is still its own.
-        unsafe { libc::kill(self.pid() as i32, signal) };
+        if !self.has_ended {
+            // SAFETY: no pointers. The child has not been waited for, so its pid is still its own.
+            unsafe { libc::kill(self.pid() as i32, signal) };
+        }
+    }
+
+    /// A shell watches us, not the program. But if only the program was told to stop, only it will
+    /// be told to continue.
+    fn stop_if_program_has(&mut self) {
+        self.stop_request.take_if(|(_, asked)| asked.elapsed() > STOP_TIMEOUT);
+        let Some((signal, _)) = self.stop_request else { return };
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let stopped = waitid(WaitId::Pid(Pid::from_child(&self.process)), options);
+        if self.has_ended || matches!(stopped, Ok(Some(_))) {
+            self.stop_request = None;
+            self.signals.stop_by(signal);
+        }
     }
 
     pub fn try_wait(&mut self) -> io::Result<Option<ExitStatus>> {
         let status = self.process.try_wait()?;
-        let was_killed = status.is_some_and(|status| status.signal().is_some());
-        if was_killed && let Some(terminal) = &self.terminal {
-            terminal.restore();
+        if let Some(status) = status {
+            self.has_ended = true;
+            self.witness = None;
+            if let Some(terminal) = self.terminal.take()
+                && status.signal().is_some()
+            {
+                terminal.restore();
+            }
         }
         Ok(status)
     }
-}
-
-/// We hold several descriptors for each traced process. The program keeps the limit that it had.
-fn raise_own_file_limit(command: &mut Command) {
-    let original = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: original.maximum, ..original });
-    // SAFETY: the closure only makes a system call.
-    unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, original)?)) };
 }
 
 /// As a shell reports it.

@@ -8,24 +8,28 @@ use std::process::Command;
 use funtrace_format::settings::OUTPUT;
 use funtrace_format::supervisor::VARIABLE;
 
-use super::modes::Mode;
+use super::inherited;
+use super::mode::Mode;
 use super::socket::Socket;
 use crate::environment::{read_variable, variable_name};
 
 pub struct Launch<'a> {
     pub program: &'a OsStr,
     pub arguments: &'a [OsString],
-    /// The trace file, if not the one that the environment names. `%p` is the program's pid.
+    /// Where processes write the snapshots that we do not keep, if not where the environment says.
     pub output: Option<&'a Path>,
     /// The path of `libfuntrace.so`.
     pub runtime_library: &'a Path,
+    /// Whether to go on recording the traced processes that a successful program leaves running.
+    pub follows_daemons: bool,
 }
 
 impl Launch<'_> {
     pub(super) fn command(&self, socket: &Socket, mode: &dyn Mode) -> Command {
         let mut command = Command::new(self.program);
         command.args(self.arguments);
-        command.env(variable_name(VARIABLE), socket.address(mode.is_lossless()));
+        inherited::pass_on_closed_descriptors(&mut command);
+        command.env(variable_name(VARIABLE), socket.address());
         for (name, value) in mode.default_settings() {
             if read_variable(name).is_empty() {
                 command.env(variable_name(name), value.to_string());

@@ -15,7 +15,7 @@ use funtrace_sched::{Scope, Source};
 use rustc_hash::FxHashMap;
 
 use crate::environment::read_variable;
-use crate::process::{self, Shared};
+use crate::process::{self, HeaderPage, Shared};
 use crate::{Notice, Notices};
 
 /// A process's first events come before its registration does, so this many are kept.
@@ -157,12 +157,13 @@ impl Router {
             self.drain();
         }
         let Some(header) = process.current_header() else { return };
-        let Ok(memfd) = process.memfd.try_clone() else { return };
+        let Some(memfd) = process.memfd().cloned() else { return };
+        let Ok(header_page) = HeaderPage::map(process, header.place) else { return };
         // A process in a PID namespace of its own logs other tids than the events have.
         if header.pid != u64::from(process.pid) {
             return;
         }
-        let mut log = LogWriter { header, memfd, unwritten: Vec::new() };
+        let mut log = LogWriter { header, header_page, memfd, unwritten: Vec::new() };
         for event in &self.recent {
             log.add_if_relevant(event);
         }
@@ -209,7 +210,9 @@ impl Router {
 /// Writes to one process's scheduler log.
 struct LogWriter {
     header: RegistryHeader,
-    memfd: File,
+    /// Every drain writes here, so this spares a system call for each idle process.
+    header_page: HeaderPage,
+    memfd: Arc<File>,
     unwritten: Vec<SchedEvent>,
 }
 
@@ -232,7 +235,10 @@ impl LogWriter {
     fn flush(&mut self, window: TimeWindow) {
         let window = TimeWindow { from: window.from.max(self.header.started), ..window };
         SchedLog::append(&self.header, &self.unwritten, window, |place, bytes| {
-            let _ = self.memfd.write_all_at(bytes, place.offset);
+            let offset = place.offset.wrapping_sub(self.header.place.offset) as usize;
+            if self.header_page.store_words(offset, bytes).is_none() {
+                let _ = self.memfd.write_all_at(bytes, place.offset);
+            }
         });
         self.unwritten.clear();
     }

@@ -1,31 +1,58 @@
-//! The socket on which traced processes register and hand in their snapshots.
+//! The sockets on which traced processes register and hand in their snapshots.
 
-use std::io::{IoSliceMut, Read, Write};
+use std::collections::VecDeque;
+use std::fs::{self, Permissions};
+use std::io::{self, IoSliceMut, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::time::Duration;
+use std::path::Path;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use funtrace_format::supervisor::{self as protocol, Greeting, Secret};
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags};
 use zerocopy::{FromZeros, IntoBytes};
+
+use super::descriptors;
 
 /// A sender that falls silent for this long has been stopped, and must not hold up the others.
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Socket {
-    listener: UnixListener,
-    name: String,
+    listeners: Vec<Listener>,
+    address: String,
     secret: String,
-    awaiting_greeting: Vec<UnixStream>,
+    /// With the time at which each was accepted, the oldest first.
+    awaiting_greeting: VecDeque<(UnixStream, Instant)>,
+    /// How many connections the kernel lets wait for a listener.
+    queue_capacity: usize,
 }
 
 pub enum Message {
-    Register { pid: u32, memfd: OwnedFd },
-    Snapshot { bytes: Vec<u8>, reply: Reply },
-    DrainSchedEvents { reply: Reply },
+    Register {
+        pid: u32,
+        memfd: OwnedFd,
+    },
+    /// A process could not send its memfd, or we could not take it.
+    CannotRegister {
+        pid: u32,
+        error: Option<io::Error>,
+    },
+    Snapshot {
+        bytes: Vec<u8>,
+        reply: Reply,
+    },
+    DrainSchedEvents {
+        reply: Reply,
+    },
+    /// Anyone can send this one.
+    AskAddress {
+        pid: u32,
+        reply: Reply,
+    },
 }
 
 /// The connection of a process that waits for an answer.
@@ -33,8 +60,48 @@ pub struct Reply(UnixStream);
 
 impl Reply {
     /// Without this answer, the process writes a file of its own.
-    pub fn confirm(mut self) {
-        let _ = self.0.write_all(&[1]);
+    pub fn confirm(self) {
+        self.send(&[1]);
+    }
+
+    pub fn send(self, answer: &[u8]) {
+        let _ = rustix::net::send(&self.0, answer, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+    }
+}
+
+struct Listener {
+    socket: UnixListener,
+    /// How many connections it has given since it last had none.
+    streak: usize,
+    longest_streak: usize,
+}
+
+impl Listener {
+    fn bind(address: io::Result<SocketAddr>) -> io::Result<Listener> {
+        let address = address?;
+        let socket = UnixListener::bind_addr(&address)?;
+        let listener = Listener { socket, streak: 0, longest_streak: 0 };
+        listener.socket.set_nonblocking(true)?;
+        if let Some(path) = address.as_pathname() {
+            // The program may change its user.
+            fs::set_permissions(path, Permissions::from_mode(0o666))?;
+        }
+        Ok(listener)
+    }
+
+    fn accept(&mut self) -> Option<UnixStream> {
+        let stream = self.socket.accept().ok().map(|(stream, _)| stream);
+        self.streak = if stream.is_some() { self.streak + 1 } else { 0 };
+        self.longest_streak = self.longest_streak.max(self.streak);
+        stream
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let Some(path) = self.socket.local_addr().ok().as_ref().and_then(|at| at.as_pathname()) {
+            let _ = fs::remove_file(path);
+        }
     }
 }
 
@@ -44,41 +111,82 @@ fn random_hex() -> anyhow::Result<String> {
     Ok(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
+fn queue_capacity() -> usize {
+    let setting = fs::read_to_string("/proc/sys/net/core/somaxconn").unwrap_or_default();
+    setting.trim().parse().unwrap_or(usize::MAX)
+}
+
 impl Socket {
-    pub fn open() -> anyhow::Result<Socket> {
+    pub fn open(is_lossless: bool) -> anyhow::Result<Socket> {
         let name = format!("funtrace-{}", random_hex()?);
-        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?);
-        let listener = listener.context("cannot open a socket for the program")?;
-        listener.set_nonblocking(true)?;
-        Ok(Socket { listener, name, secret: random_hex()?, awaiting_greeting: Vec::new() })
+        let by_name = Listener::bind(SocketAddr::from_abstract_name(&name));
+        let by_name = by_name.context("cannot open a socket for the program")?;
+        let by_path = protocol::SOCKET_FOLDERS.iter().find_map(|folder| {
+            Listener::bind(SocketAddr::from_pathname(Path::new(folder).join(&name))).ok()
+        });
+        let pid_name = format!("{}{}", protocol::PID_SOCKET_PREFIX, std::process::id());
+        let by_pid = Listener::bind(SocketAddr::from_abstract_name(pid_name)).ok();
+        let secret = random_hex()?;
+        let option = if is_lossless { protocol::FOLLOW } else { "" };
+        Ok(Socket {
+            listeners: [Some(by_name), by_path, by_pid].into_iter().flatten().collect(),
+            address: format!("{name}:{secret}:{option}"),
+            secret,
+            awaiting_greeting: VecDeque::new(),
+            queue_capacity: queue_capacity(),
+        })
     }
 
     /// The value of [`protocol::VARIABLE`], which tells the runtime how to reach us.
-    pub fn address(&self, is_lossless: bool) -> String {
-        let option = if is_lossless { protocol::FOLLOW } else { "" };
-        format!("{}:{}:{option}", self.name, self.secret)
+    pub fn address(&self) -> &str {
+        &self.address
     }
 
     /// What becomes readable when there may be a message.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.awaiting_greeting.iter().map(AsFd::as_fd).chain([self.listener.as_fd()])
+        let listeners = if self.is_full() { &[] } else { &self.listeners[..] };
+        let streams = self.awaiting_greeting.iter().map(|(stream, _)| stream.as_fd());
+        streams.chain(listeners.iter().map(|listener| listener.socket.as_fd()))
     }
 
-    /// The messages that have come, without waiting for more.
-    pub fn receive(&mut self) -> Vec<Message> {
-        self.awaiting_greeting.extend(self.listener.incoming().map_while(Result::ok));
-        let mut messages = Vec::new();
-        for stream in std::mem::take(&mut self.awaiting_greeting) {
-            match read_greeting(&stream) {
-                Err(rustix::io::Errno::AGAIN) => self.awaiting_greeting.push(stream),
-                Ok((greeting, memfd)) if greeting.secret == self.secret.as_bytes() => {
-                    messages.extend(read_message(stream, greeting, memfd));
+    /// Whether so many connections were waiting that the kernel may have refused others.
+    pub fn may_have_overflowed(&self) -> bool {
+        self.listeners.iter().any(|listener| listener.longest_streak > self.queue_capacity)
+    }
+
+    fn is_full(&self) -> bool {
+        !self.awaiting_greeting.is_empty()
+            && self.awaiting_greeting.len() >= descriptors::max_connections()
+    }
+
+    /// The next message that has come, without waiting for one. Each holds a descriptor, so they
+    /// are taken one at a time.
+    pub fn receive(&mut self) -> Option<Message> {
+        let mut position = 0;
+        loop {
+            if position == self.awaiting_greeting.len() {
+                if self.is_full() {
+                    let is_silent = |(_, since): &mut (_, Instant)| since.elapsed() > READ_TIMEOUT;
+                    self.awaiting_greeting.pop_front_if(is_silent)?;
+                    position -= 1;
                 }
-                // The connection is broken, or does not come from a descendant.
-                _ => {}
+                let stream = self.listeners.iter_mut().find_map(Listener::accept)?;
+                self.awaiting_greeting.push_back((stream, Instant::now()));
+            }
+            let greeted = read_greeting(&self.awaiting_greeting[position].0);
+            if matches!(greeted, Err(rustix::io::Errno::AGAIN)) {
+                position += 1;
+                continue;
+            }
+            let (stream, _) = self.awaiting_greeting.remove(position)?;
+            if let Ok((greeting, memfd)) = greeted
+                && (greeting.secret == self.secret.as_bytes()
+                    || greeting.purpose == protocol::ASK_ADDRESS)
+                && let Some(message) = read_message(stream, greeting, memfd)
+            {
+                return Some(message);
             }
         }
-        messages
     }
 }
 
@@ -101,19 +209,26 @@ fn read_greeting(stream: &UnixStream) -> rustix::io::Result<(Greeting, Option<Ow
 }
 
 fn read_message(stream: UnixStream, greeting: Greeting, memfd: Option<OwnedFd>) -> Option<Message> {
-    match greeting.purpose {
-        protocol::REGISTER => {
-            let pid = rustix::net::sockopt::socket_peercred(&stream).ok()?.pid.as_raw_pid() as u32;
-            Some(Message::Register { pid, memfd: memfd? })
+    let sender =
+        || Some(rustix::net::sockopt::socket_peercred(&stream).ok()?.pid.as_raw_pid() as u32);
+    match (greeting.purpose, memfd) {
+        (protocol::REGISTER, Some(memfd)) => Some(Message::Register { pid: sender()?, memfd }),
+        (protocol::REGISTER, None) => {
+            let errno = greeting.length as i32;
+            let error = (errno != 0).then(|| io::Error::from_raw_os_error(errno));
+            Some(Message::CannotRegister { pid: sender()?, error })
         }
-        protocol::SNAPSHOT => {
+        (protocol::SNAPSHOT, _) => {
             stream.set_read_timeout(Some(READ_TIMEOUT)).ok()?;
             let mut bytes = Vec::new();
             let length = (&stream).take(greeting.length).read_to_end(&mut bytes).ok()?;
             (length as u64 == greeting.length)
                 .then_some(Message::Snapshot { bytes, reply: Reply(stream) })
         }
-        protocol::DRAIN => Some(Message::DrainSchedEvents { reply: Reply(stream) }),
+        (protocol::DRAIN, _) => Some(Message::DrainSchedEvents { reply: Reply(stream) }),
+        (protocol::ASK_ADDRESS, _) => {
+            Some(Message::AskAddress { pid: sender()?, reply: Reply(stream) })
+        }
         _ => None,
     }
 }

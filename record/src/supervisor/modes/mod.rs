@@ -7,6 +7,7 @@ mod culling;
 mod every_event;
 mod last_moments;
 mod slowest;
+mod with_file;
 
 use std::ffi::CStr;
 use std::time::Duration;
@@ -20,8 +21,9 @@ pub use culling::WithCulling;
 pub use every_event::{EveryEvent, Keep};
 pub use last_moments::LastMoments;
 pub use slowest::Slowest;
+pub use with_file::WithFile;
 
-/// A way of recording. The supervisor calls it as processes come and go.
+/// A [`super::Mode`] that is given the file to write to, by [`WithFile`].
 pub trait Mode {
     /// Whether threads must wait rather than overwrite events that have not been read.
     fn is_lossless(&self) -> bool {
