@@ -89,6 +89,7 @@ fn a_disk_that_fills_leaves_a_file_that_opens_and_says_so() {
     let sandbox = with_writer();
     for (command, kept) in [
         ("funtrace run ../program early add fill", "early"),
+        ("funtrace run ../program late children 3", "late"),
         ("funtrace run --slowest filler ../program early add fill add", "early"),
         ("funtrace run --whole-run ../program early add fill", "early"),
     ] {
@@ -202,4 +203,17 @@ fn a_file_that_is_a_mount_point_is_overwritten() {
             assert_eq!(files_in(&sandbox, "."), ["funtrace.raw", "real"]);
         }
     }
+}
+
+#[test]
+fn the_processes_that_ended_are_bounded_and_a_crash_outlasts_the_others() {
+    let sandbox = with_writer();
+    let stderr =
+        sandbox.funtrace("run ./program late crashing-child children 100").succeeds().stderr;
+    assert!(stderr.contains("of the processes that ended earlier"), "{stderr}");
+    assert!(fs::metadata(sandbox.path("funtrace.raw")).unwrap().len() < 129 << 20);
+    let trace = sandbox.trace();
+    assert_eq!(functions_in(&trace), "crash filler late");
+    let left_out = format!("leaves out {} of", 102 - trace.processes.len());
+    assert!(trace.warnings[0].contains(&left_out), "{:?}", trace.warnings);
 }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use super::Mode;
 use crate::Failure;
@@ -14,10 +15,10 @@ const MAX_BYTES: usize = 128 << 20;
 /// The snapshots of all the processes are one capture, at the end of the file.
 pub struct LastMoments {
     capture_id: u64,
-    /// In the order that the processes ended.
+    first_process: Option<process::ProcessId>,
+    /// In the order that the processes were removed.
     ended: VecDeque<EndedProcess>,
     bytes: usize,
-    living: usize,
     /// This many of the newest snapshots are kept whatever their size, so that a server has all
     /// its workers. Their rings took about as much memory while they ran.
     most_living: usize,
@@ -26,16 +27,24 @@ pub struct LastMoments {
 
 struct EndedProcess {
     snapshot: Vec<u8>,
-    ran_exit: bool,
+    priority: Priority,
+}
+
+/// When something must be left out, the lowest goes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Priority {
+    RanExit,
+    MayHaveCrashed,
+    FirstProcess,
 }
 
 impl Default for LastMoments {
     fn default() -> LastMoments {
         LastMoments {
             capture_id: process::now().0,
+            first_process: None,
             ended: VecDeque::new(),
             bytes: 0,
-            living: 0,
             most_living: 0,
             left_out: 0,
         }
@@ -43,50 +52,71 @@ impl Default for LastMoments {
 }
 
 impl LastMoments {
+    fn priority(&self, process: &Shared) -> Priority {
+        if self.first_process == Some(process.id()) {
+            Priority::FirstProcess
+        } else if process.current_header().is_some_and(|header| header.exited.load(Relaxed) != 0) {
+            Priority::RanExit
+        } else {
+            Priority::MayHaveCrashed
+        }
+    }
+
     fn keep(&mut self, process: EndedProcess) {
         self.bytes += process.snapshot.len();
         self.ended.push_back(process);
-        while self.bytes > MAX_BYTES && self.ended.len() > self.most_living {
-            // A process that did not run `exit` may have crashed, so it is kept longer.
-            let mut older = self.ended.range(..self.ended.len() - self.most_living);
-            let position = older.position(|process| process.ran_exit).unwrap_or(0);
-            self.bytes -= self.ended.remove(position).map_or(0, |process| process.snapshot.len());
+        // One more stays, so that the first process never has to go.
+        while self.bytes > MAX_BYTES && self.ended.len() > self.most_living + 1 {
+            let older = 0..self.ended.len() - self.most_living;
+            let lowest = older.min_by_key(|&position| self.ended[position].priority);
+            let removed = lowest.and_then(|position| self.ended.remove(position));
+            self.bytes -= removed.map_or(0, |process| process.snapshot.len());
             self.left_out += 1;
         }
+    }
+
+    /// Writes all the snapshots, or else as many as the disk has room for, to within a half.
+    fn write(&mut self, file: &mut TraceFile) -> anyhow::Result<()> {
+        let mut append = |processes: &[EndedProcess]| {
+            file.append_together(&Vec::from_iter(processes.iter().map(|ended| &ended.snapshot[..])))
+        };
+        let all = self.ended.make_contiguous();
+        let written = append(all);
+        if written.is_err() {
+            all.sort_by_key(|process| process.priority);
+            let mut highest = &all[..];
+            while highest.len() > 1 {
+                highest = &highest[highest.len() / 2..];
+                if append(highest).is_ok() {
+                    break;
+                }
+            }
+        }
+        written
     }
 }
 
 impl Mode for LastMoments {
-    fn add_process(&mut self, _process: &Shared) {
-        self.living += 1;
-        self.most_living = self.most_living.max(self.living);
+    fn add_process(&mut self, process: &Shared) {
+        self.first_process.get_or_insert(process.id());
+    }
+
+    fn poll(&mut self, living: &[Shared], _file: &mut TraceFile) -> anyhow::Result<Duration> {
+        self.most_living = self.most_living.max(living.len());
+        Ok(Duration::MAX)
     }
 
     fn remove_process(&mut self, process: &Shared, _file: &mut TraceFile) -> anyhow::Result<()> {
-        self.living = self.living.saturating_sub(1);
         let mut snapshot = process::encode(process.snapshot()?, self.capture_id)?;
         if !snapshot.is_empty() {
             snapshot.shrink_to_fit();
-            let header = process.current_header();
-            let ran_exit = header.is_some_and(|header| header.exited.load(Relaxed) != 0);
-            self.keep(EndedProcess { snapshot, ran_exit });
+            self.keep(EndedProcess { snapshot, priority: self.priority(process) });
         }
         Ok(())
     }
 
     fn finish(&mut self, file: &mut TraceFile) -> Result<(), Failure> {
-        let snapshots: Vec<&[u8]> = self.ended.iter().map(|ended| &ended.snapshot[..]).collect();
-        let written = file.append_together(&snapshots);
-        if written.is_err() {
-            // The disk may have room for the processes that ended last.
-            let mut newest = &snapshots[..];
-            while newest.len() > 1 {
-                newest = &newest[newest.len() / 2..];
-                if file.append_together(newest).is_ok() {
-                    break;
-                }
-            }
-        }
+        let written = self.write(file);
         if self.left_out > 0 {
             file.warn(format!(
                 "the trace leaves out {} of the processes that ended earlier, to stay near {} MiB",
