@@ -84,6 +84,12 @@ impl Filter {
     }
 
     fn prune(&self, thread: &mut Thread, matches: &[FunctionMatch]) {
+        // A dropped call's notes pass to its caller, but not from outside the chosen period.
+        let mut owners = thread.note_owners(u32::MAX).into_iter();
+        thread.notes.retain(|_| {
+            let owner = owners.next().flatten().map(|index| &thread.calls[index]);
+            owner.is_some_and(|call| self.overlaps(call.start, call.end))
+        });
         let mut callers: Vec<Caller> = Vec::new();
         thread.calls.retain_mut(|call| {
             callers.truncate(call.depth() as usize);
@@ -100,6 +106,8 @@ impl Filter {
             call.set_depth(depth);
             kept
         });
+        let mut owners = thread.note_owners(u32::MAX).into_iter();
+        thread.notes.retain(|_| owners.next().flatten().is_some());
         thread.gaps.retain(|&(from, to)| self.overlaps(from, to));
     }
 }

@@ -1,10 +1,13 @@
 //! The digest of an incident, which is about one call, one stall or one crash.
 
+use std::collections::BTreeMap;
+
 use funtrace_decoder::trace::{
-    Call, Focus, FunctionId, Incident, Nanos, Notes, Thread, Trace, Trigger,
+    Call, Focus, FunctionId, Incident, Nanos, NoteValue, Notes, Thread, Trace, Trigger,
 };
 
 use super::cause::call_path;
+use super::context::FrameNotes;
 use super::frames::{Frame, FrameKind, Frames};
 use super::markdown::thread;
 use super::time_range::TimeRange;
@@ -30,6 +33,8 @@ pub struct IncidentSummary {
     pub paragraph: String,
     /// It is equal for incidents that have the same cause.
     pub cause_key: String,
+    /// The notes that were made during it. A repeated name has a number after it.
+    pub notes: BTreeMap<String, NoteValue>,
 }
 
 impl IncidentSummary {
@@ -48,6 +53,7 @@ impl IncidentSummary {
             let innermost = slow_thread.and_then(|thread| running_calls(thread).last());
             summary.function = innermost.map(|call| name(call.function));
             summary.duration = innermost.map_or(Nanos(0), Call::duration);
+            summary.notes = crash_notes(trace).unwrap_or_default().by_key();
             summary.kind = "crash".to_owned();
             summary.cause_key =
                 format!("crash {} {}", incident.signal, summary.function.as_deref().unwrap_or(""));
@@ -65,6 +71,7 @@ impl IncidentSummary {
             return summary;
         };
         let mut verdict = timeline.cause;
+        summary.notes = verdict.notes.by_key();
         if let Some(finding) = verdict.causes.first().and_then(|cause| cause.findings.first()) {
             summary.kind = finding.kind();
             summary.cause_key = finding.cause_key();
@@ -112,9 +119,24 @@ pub(super) fn crash_paragraph(trace: &Trace) -> Option<String> {
                 if stack.is_empty() { "untraced code".to_owned() } else { call_path(&stack) };
             let name = thread(&ThreadName { name: last.name.clone(), tid: Some(last.tid) });
             let which = if trace.threads.len() > 1 { ", the last to be active," } else { "" };
-            Some(format!("{killed} Thread {name}{which} was in {place}."))
+            Some(
+                crash_notes(trace)?
+                    .added_to(format!("{killed} Thread {name}{which} was in {place}.")),
+            )
         }
     }
+}
+
+/// The notes of the calls that the thread was in. `None` unless the incident is a crash that was seen.
+pub(super) fn crash_notes(trace: &Trace) -> Option<FrameNotes> {
+    let incident = trace.incident.as_ref().filter(|incident| incident.trigger == Trigger::Crash)?;
+    let thread = &trace.threads[thread_of(trace, incident)?];
+    let by_call = thread.notes_by_call(u32::MAX);
+    let innermost_first = thread.calls.iter().enumerate().rev();
+    let running = innermost_first.filter(|(_, call)| call.notes().contains(Notes::RUNNING));
+    let notes: Vec<_> =
+        running.flat_map(|(index, _)| by_call.of(index).iter().copied().cloned()).collect();
+    Some(FrameNotes::new(&notes))
 }
 
 /// Whether the call is a part of this frame, and not one that the frame runs in.

@@ -6,6 +6,7 @@
 
 mod cause;
 mod choose;
+mod context;
 mod frames;
 mod gpu;
 mod incident;
@@ -70,6 +71,9 @@ enum Body {
 #[derive(Debug, Serialize)]
 struct Timeline {
     cause: cause::Verdict,
+    /// When and where the slowest frame began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    recorded: Option<context::Recorded>,
     #[serde(skip_serializing_if = "Option::is_none")]
     capture: Option<Capture>,
     culled: Vec<String>,
@@ -165,6 +169,10 @@ impl Timeline {
         let top = options.top;
         Ok(Timeline {
             cause: cause::Verdict::new(framed, options.frames),
+            recorded: frames
+                .slowest(1)
+                .first()
+                .and_then(|frame| context::Recorded::of(trace, frame)),
             capture,
             culled,
             lost_ns: lost.0,

@@ -5,11 +5,13 @@ use std::ops::Range;
 
 use super::blocks::{self, Block};
 use super::kernel_events::KernelEvents;
-use super::labels::{json_string as quote, micros, push_micros, timeline_note};
+use super::labels::{
+    NOTE_ARGUMENT, json_string as quote, micros, note_arguments, push_micros, timeline_note,
+};
 use super::marks::{CATEGORY, Mark, marks};
 use super::sources::Sources;
 use super::{Naming, TIMELINE_LEVELS};
-use crate::trace::{Thread, Trace};
+use crate::trace::{NoteValue, NotesByCall, ProgramNote, Thread, Trace};
 
 /// The release of viztracer whose `file_info` we write.
 const VIZTRACER_VERSION: &str = "1.1.1";
@@ -26,9 +28,13 @@ pub fn write(trace: &Trace, naming: Naming, out: &mut dyn Write) -> io::Result<(
     let threads = trace.threads.iter().enumerate();
     let blocks: Vec<Block> =
         threads.flat_map(|(index, thread)| Block::split(index, 0..thread.calls.len())).collect();
+    let notes: Vec<_> =
+        trace.threads.iter().map(|thread| thread.notes_by_call(TIMELINE_LEVELS)).collect();
     blocks::write(
         &blocks,
-        |thread, calls, text| push_calls(&trace.threads[thread], calls, &labels, text),
+        |thread, calls, text| {
+            push_calls(&trace.threads[thread], calls, &labels, &notes[thread], text)
+        },
         out,
     )?;
 
@@ -103,7 +109,13 @@ fn mark_events((id, mark): (usize, &Mark)) -> String {
     }
 }
 
-fn push_calls(thread: &Thread, calls: Range<usize>, labels: &[String], text: &mut Vec<u8>) {
+fn push_calls(
+    thread: &Thread,
+    calls: Range<usize>,
+    labels: &[String],
+    notes: &NotesByCall,
+    text: &mut Vec<u8>,
+) {
     let opening =
         format!(",\n{{\"ph\":\"X\",\"pid\":{},\"tid\":{},\"ts\":", thread.pid, thread.tid);
     for (call, index) in thread.calls[calls.clone()].iter().zip(calls) {
@@ -116,9 +128,22 @@ fn push_calls(thread: &Thread, calls: Range<usize>, labels: &[String], text: &mu
         push_micros(text, call.duration());
         text.extend_from_slice(b",\"name\":");
         text.extend_from_slice(labels[call.function.0 as usize].as_bytes());
-        if let Some(note) = timeline_note(&thread.calls, index) {
-            text.extend_from_slice(format!(r#","args":{{"note":"{note}"}}"#).as_bytes());
+        let remark = timeline_note(&thread.calls, index);
+        if remark.is_some() || !notes.of(index).is_empty() {
+            push_arguments(remark, notes.of(index), text);
         }
         text.push(b'}');
     }
+}
+
+/// Our own reader expects the remark first.
+#[cold]
+fn push_arguments(remark: Option<String>, notes: &[&ProgramNote], text: &mut Vec<u8>) {
+    let first = remark.map(|remark| format!("{}:{}", quote(NOTE_ARGUMENT), quote(&remark)));
+    let others = note_arguments(notes).into_iter().map(|(name, value)| match value {
+        NoteValue::Number(number) => format!("{}:{number}", quote(&name)),
+        NoteValue::Text(text) => format!("{}:{}", quote(&name), quote(text)),
+    });
+    let members: Vec<String> = first.into_iter().chain(others).collect();
+    text.extend_from_slice(format!(r#","args":{{{}}}"#, members.join(",")).as_bytes());
 }

@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 
 use super::TIMELINE_LEVELS;
-use crate::trace::{Call, Function, Nanos, Notes, SourceLine};
+use crate::trace::{
+    Call, Function, Nanos, NoteValue, Notes, ProgramNote, SourceLine, Trace, with_distinct_keys,
+};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Naming {
@@ -79,6 +81,21 @@ pub fn is_invisible(character: char) -> bool {
 
 pub fn words(notes: Notes) -> String {
     notes.words().collect::<Vec<_>>().join(", ")
+}
+
+/// The argument in which a timeline has [`timeline_note`].
+pub const NOTE_ARGUMENT: &str = "note";
+
+/// The program's notes as a call's other arguments.
+pub fn note_arguments<'a>(notes: &[&'a ProgramNote]) -> Vec<(String, &'a NoteValue)> {
+    with_distinct_keys(notes.iter().copied(), &[NOTE_ARGUMENT])
+}
+
+/// `at 2030-01-02T03:04:05.678901Z, host db7, build-id 9c1f`, for a point on the timeline.
+pub fn when_and_where(trace: &Trace, pid: u64, time: Nanos) -> Option<String> {
+    let facts = trace.origin_of(pid)?.facts();
+    let when = trace.wall_time_text(time).map(|time| format!("at {time}"));
+    Some(when.into_iter().chain(facts).collect::<Vec<_>>().join(", "))
 }
 
 /// What a timeline says about `calls[index]`, if anything: its notes, and the calls under it that

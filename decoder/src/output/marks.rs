@@ -1,8 +1,9 @@
-//! What a timeline shows beside the calls: lost events, culling and warnings.
+//! What a timeline shows beside the calls: its origin, lost events, culling and warnings.
 
 use std::collections::BTreeMap;
 
 use super::Naming;
+use super::labels::when_and_where;
 use crate::thread_states::Watch;
 use crate::trace::{Nanos, Trace};
 
@@ -26,6 +27,12 @@ pub fn marks(trace: &Trace, naming: Naming) -> Vec<Mark> {
         |pid, name, time: Nanos| Mark { pid, name, start: time.max(beginning), end: None };
 
     let mut marks = Vec::new();
+    for process in &trace.processes {
+        let origin = when_and_where(trace, process.pid, beginning);
+        marks.extend(
+            origin.map(|text| instant(Some(process.pid), format!("recorded {text}"), beginning)),
+        );
+    }
     for warning in &trace.warnings {
         marks.push(instant(None, format!("warning: {warning}"), beginning));
     }
@@ -42,6 +49,10 @@ pub fn marks(trace: &Trace, naming: Naming) -> Vec<Mark> {
         marks.push(instant(Some(pid), format!("{verb}: {}", functions.join("; ")), time));
     }
     for thread in &trace.threads {
+        for note in thread.notes_by_call(1).outside_calls() {
+            let name = format!("note in thread {}: {note}", thread.tid);
+            marks.push(instant(Some(thread.pid), name, note.time));
+        }
         for &(start, end) in trace.losses(thread) {
             let name = format!("events lost: {} {}", thread.name, thread.tid);
             marks.push(Mark { pid: Some(thread.pid), name, start, end: Some(end) });

@@ -64,6 +64,8 @@ impl Format {
                 }
                 let gaps = trace.threads.iter().map(|thread| trace.losses(thread).len()).sum();
                 counted.push(("gaps in which events were lost".to_owned(), gaps));
+                let notes = trace.threads.iter().map(|thread| thread.notes.len()).sum();
+                counted.push(("notes that the program made".to_owned(), notes));
                 let culled = "culled functions, whose time is in their callers".to_owned();
                 counted.push((culled, trace.culled.len()));
             }

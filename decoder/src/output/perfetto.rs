@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use rustc_hash::FxHashMap;
 
 use super::kernel_events::KernelEvents;
-use super::labels::timeline_note;
+use super::labels::{NOTE_ARGUMENT, note_arguments, timeline_note};
 use super::marks::{CATEGORY, Mark, marks};
 use super::perfetto_sched::{bundles, fill_bundle};
 use super::protobuf::Message;
@@ -14,7 +14,7 @@ use super::schema::{
     self, annotation, clock, defaults, event, interned, packet, process, thread, track,
 };
 use super::{Naming, TIMELINE_LEVELS};
-use crate::trace::{FunctionId, Nanos, Thread, Trace};
+use crate::trace::{FunctionId, Nanos, NoteValue, ProgramNote, Thread, Trace};
 
 const FLUSH_BYTES: usize = 256 << 10;
 /// The sequence of everything but calls.
@@ -153,6 +153,7 @@ impl Writer {
     ) -> io::Result<()> {
         let mut name_ids: FxHashMap<FunctionId, u64> = FxHashMap::default();
         let mut open_ends = Vec::new();
+        let notes = thread.notes_by_call(TIMELINE_LEVELS);
         for (index, call) in thread.calls.iter().enumerate() {
             if call.depth() >= TIMELINE_LEVELS {
                 continue;
@@ -166,10 +167,11 @@ impl Writer {
             });
             self.add_event(call.start, |message| {
                 message.number(event::TYPE, event::BEGIN).number(event::NAME_ID, name_id);
-                let Some(note) = timeline_note(&thread.calls, index) else { return message };
-                message.nested(event::ANNOTATION, |message| {
-                    message.text(annotation::NAME, "note").text(annotation::TEXT, &note)
-                })
+                let remark = timeline_note(&thread.calls, index);
+                if remark.is_some() || !notes.of(index).is_empty() {
+                    add_arguments(message, remark, notes.of(index));
+                }
+                message
             });
             if self.file.bytes.len() >= FLUSH_BYTES {
                 out.write_all(&self.file.bytes)?;
@@ -203,6 +205,21 @@ impl Writer {
         self.now = self.now + elapsed;
         self.add_packet(|message| {
             message.number(packet::TIMESTAMP, elapsed.0).nested(packet::EVENT, fill)
+        });
+    }
+}
+
+#[cold]
+fn add_arguments(event: &mut Message, remark: Option<String>, notes: &[&ProgramNote]) {
+    let remark = remark.map(NoteValue::Text);
+    let first = remark.iter().map(|remark| (NOTE_ARGUMENT.to_owned(), remark));
+    for (name, value) in first.chain(note_arguments(notes)) {
+        event.nested(event::ANNOTATION, |message| {
+            message.text(annotation::NAME, &name);
+            match value {
+                NoteValue::Number(number) => message.number(annotation::INTEGER, *number as u64),
+                NoteValue::Text(text) => message.text(annotation::TEXT, text),
+            }
         });
     }
 }

@@ -74,6 +74,7 @@ pub mod event {
 
 /// `DebugAnnotation`
 pub mod annotation {
+    pub const INTEGER: u64 = 4;
     pub const TEXT: u64 = 6;
     pub const NAME: u64 = 10;
 }

@@ -1,11 +1,12 @@
 //! Indented text, a line for each call.
 
 use std::io::{self, Write};
+use std::ops::Range;
 
 use super::blocks::{self, Block};
-use super::labels::{micros, push_micros, words};
+use super::labels::{micros, push_micros, when_and_where, words};
 use super::{Naming, printable};
-use crate::trace::{Call, Thread, Trace};
+use crate::trace::{Call, Nanos, ProgramNote, Thread, Trace};
 
 /// Deeper calls give their depth as a number, so that runaway recursion stays linear in size.
 const MAX_INDENT: u32 = 512;
@@ -17,11 +18,16 @@ pub fn write(trace: &Trace, naming: Naming, out: &mut dyn Write) -> io::Result<(
     write_preamble(trace, &labels, out)?;
 
     let missing = if trace.keeps_only_slowest() { "calls not kept" } else { "events lost" };
+    let notes: Vec<_> = trace.threads.iter().map(|thread| thread.notes_by_call(u32::MAX)).collect();
     let mut blocks = Vec::new();
     for (index, thread) in trace.threads.iter().enumerate() {
         let Thread { pid, tid, .. } = thread;
         let name = printable(&thread.name);
         blocks.push(Block::Text(format!("\nthread {tid} of process {pid}: {name}\n")));
+        for note in notes[index].outside_calls() {
+            let line = format!("  ... note at {} us: {note}", micros(note.time));
+            blocks.push(Block::Text(format!("{}\n", printable(&line))));
+        }
         let mut next = 0;
         for &(from, to) in &thread.gaps {
             let before = next + thread.calls[next..].partition_point(|call| call.start <= from);
@@ -33,10 +39,9 @@ pub fn write(trace: &Trace, naming: Naming, out: &mut dyn Write) -> io::Result<(
         }
         blocks.extend(Block::split(index, next..thread.calls.len()));
     }
-    let push_calls = |thread: usize, calls, text: &mut Vec<u8>| {
-        let calls: &[Call] = &trace.threads[thread].calls[calls];
-        for call in calls {
-            push_call(call, &labels[call.function.0 as usize], text);
+    let push_calls = |thread: usize, calls: Range<usize>, text: &mut Vec<u8>| {
+        for (call, index) in trace.threads[thread].calls[calls.clone()].iter().zip(calls) {
+            push_call(call, &labels[call.function.0 as usize], notes[thread].of(index), text);
         }
     };
     blocks::write(&blocks, push_calls, out)
@@ -45,6 +50,9 @@ pub fn write(trace: &Trace, naming: Naming, out: &mut dyn Write) -> io::Result<(
 fn write_preamble(trace: &Trace, labels: &[String], out: &mut dyn Write) -> io::Result<()> {
     for process in &trace.processes {
         writeln!(out, "process {}: {}", process.pid, printable(&process.name))?;
+        if let Some(origin) = when_and_where(trace, process.pid, Nanos(0)) {
+            writeln!(out, "time 0 is {}", printable(&origin))?;
+        }
     }
     for warning in &trace.warnings {
         writeln!(out, "warning: {}", printable(warning))?;
@@ -61,7 +69,7 @@ fn write_preamble(trace: &Trace, labels: &[String], out: &mut dyn Write) -> io::
     Ok(())
 }
 
-fn push_call(call: &Call, label: &str, text: &mut Vec<u8>) {
+fn push_call(call: &Call, label: &str, notes: &[&ProgramNote], text: &mut Vec<u8>) {
     text.resize(text.len() + INDENT_WIDTH * (1 + call.depth().min(MAX_INDENT) as usize), b' ');
     if call.depth() > MAX_INDENT {
         text.extend_from_slice(format!("[depth {}] ", call.depth()).as_bytes());
@@ -73,6 +81,9 @@ fn push_call(call: &Call, label: &str, text: &mut Vec<u8>) {
     push_micros(text, call.start);
     if !call.notes().is_empty() {
         text.extend_from_slice(format!("  [{}]", words(call.notes())).as_bytes());
+    }
+    for note in notes {
+        text.extend_from_slice(format!("  {}", printable(&note.to_string())).as_bytes());
     }
     text.push(b'\n');
 }

@@ -10,6 +10,7 @@ use super::breakdown::{Breakdown, ROOT};
 use super::compare::{Change, Difference, differences, hot_spot, largest_parts};
 use super::waker::{Wakeup, wakeup};
 use crate::digest::FramedTrace;
+use crate::digest::context::FrameNotes;
 use crate::digest::frames::{Frame, FrameKind};
 use crate::digest::threads::Activity;
 use crate::digest::time_range::TimeRange;
@@ -30,6 +31,7 @@ pub struct Cause {
     pub time_ns: u64,
     /// The trace holds only a part of the frame.
     pub cut: bool,
+    pub notes: FrameNotes,
     pub findings: Vec<Finding>,
     pub unexplained_ns: u64,
     /// The part of the frame for which its thread's calls were overwritten.
@@ -205,6 +207,7 @@ impl<'a> Explainer<'a> {
             thread: track.name(),
             time_ns: (frame.length() + frame.unseen).0,
             cut: frame.is_cut,
+            notes: FrameNotes::of(self.framed.trace, frame),
             findings,
             unexplained_ns: to_explain.0.saturating_sub(explained),
             lost_ns: gaps.fold(frame.unseen, |lost, gap| lost + gap).0,

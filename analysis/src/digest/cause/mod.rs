@@ -16,8 +16,9 @@ use std::mem::discriminant;
 use serde::Serialize;
 
 use super::FramedTrace;
+use super::context::FrameNotes;
 use super::frames::FrameKind;
-use super::incident::crash_paragraph;
+use super::incident::{crash_notes, crash_paragraph};
 use compare::Change;
 use explain::{Cause, Explainer};
 pub(super) use sentences::path as call_path;
@@ -30,6 +31,8 @@ const MAX_EXAMINED: usize = 200;
 pub struct Verdict {
     /// Paragraphs of Markdown.
     pub text: Vec<String>,
+    /// Those of the frame that the first paragraph is about.
+    pub notes: FrameNotes,
     pub slow_frames: usize,
     /// Whether the trace has typical frames. If not, findings say where the time went.
     pub compared: bool,
@@ -85,7 +88,12 @@ impl Verdict {
                 omitted.other_causes += 1;
             }
         }
-        let mut verdict = Verdict { text: Vec::new(), slow_frames, compared, causes };
+        let first = match causes.first() {
+            Some(cause) => Some(cause.notes.clone()),
+            None => frames.slowest(1).first().map(|frame| FrameNotes::of(framed.trace, frame)),
+        };
+        let notes = crash_notes(framed.trace).or(first).unwrap_or_default();
+        let mut verdict = Verdict { text: Vec::new(), notes, slow_frames, compared, causes };
         verdict.text = sentences::paragraphs(framed, &verdict, &omitted, explainer.noise());
         verdict.text.splice(..0, crash_paragraph(framed.trace));
         verdict

@@ -33,7 +33,7 @@ pub fn paragraphs(
     let mut closing = Vec::new();
     let noisy = (omitted.noisy + omitted.paused) as u64;
     if text.is_empty() {
-        text.push(writer.no_cause(omitted));
+        text.push(verdict.notes.added_to(writer.no_cause(omitted)));
     } else if noisy > 0 {
         let others = counted(noisy, "other slow frame");
         closing.push(format!(
@@ -185,7 +185,7 @@ impl VerdictWriter<'_> {
         for remark in self.remarks(cause, is_first) {
             text += &format!(" {remark}");
         }
-        text
+        cause.notes.added_to(text)
     }
 
     fn remarks(&self, cause: &Cause, is_first: bool) -> Vec<String> {

@@ -18,6 +18,9 @@ pub fn write(page: &mut Page, timeline: &Timeline) {
     for paragraph in &timeline.cause.text {
         page.add(paragraph);
     }
+    if let Some(recorded) = &timeline.recorded {
+        page.add(recorded.paragraph());
+    }
     write_losses(page, timeline);
     write_frames(page, &timeline.frames);
     if !timeline.slowest_frames.is_empty() {

@@ -1,10 +1,15 @@
 //! The `Trace` model: calls in time. Every timeline output and analysis starts from it.
 
+mod origin;
+mod program_notes;
+
 use std::ops::{Add, Index, Sub};
 
 pub use funtrace_format::chunk::Trigger;
 
 use crate::thread_states::Schedule;
+pub use origin::Origin;
+pub use program_notes::{NoteValue, NotesByCall, ProgramNote, with_distinct_keys};
 
 /// A time or a duration on a trace's timeline.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -68,6 +73,8 @@ bitflags::bitflags! {
         /// Its stack pointer does not fit the call around it, which may not be its caller. It may be
         /// a signal handler on another stack, or a fiber whose switch was not logged.
         const CALLER_GUESSED = 1 << 7;
+        /// Its entry was overwritten. It is known from the stack, or because it was being followed.
+        const OLDER_THAN_RING = 1 << 8;
     }
 }
 
@@ -76,6 +83,7 @@ impl Notes {
     pub fn words(self) -> impl Iterator<Item = &'static str> {
         [
             (Notes::ENTRY_LOST, "entry lost"),
+            (Notes::OLDER_THAN_RING, "older than the ring"),
             (Notes::CALLER_GUESSED, "caller guessed"),
             (Notes::RESUMED, "resumed"),
             (Notes::RUNNING, "still running"),
@@ -161,6 +169,8 @@ pub struct Thread {
     /// The thread logged events before the first in the trace, so its outermost calls here may have
     /// had callers.
     pub has_earlier_events: bool,
+    /// Ordered by time.
+    pub notes: Vec<ProgramNote>,
 }
 
 impl Thread {
@@ -209,6 +219,8 @@ pub struct Incident {
 pub struct Trace {
     pub functions: Vec<Function>,
     pub processes: Vec<Process>,
+    /// One for each snapshot that says when and where it was taken.
+    pub origins: Vec<Origin>,
     pub threads: Vec<Thread>,
     pub culled: Vec<Culling>,
     /// When the threads ran and why they did not. Empty if that was not recorded.

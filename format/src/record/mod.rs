@@ -4,11 +4,13 @@
 //! bytes of the first slot are the record's kind and its length. A record has no time of its own,
 //! and belongs to the call that was running.
 
+pub mod note;
+
 use alloc::vec::Vec;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::buffer::{Append, OutOfMemory, padded};
+use crate::buffer::{Append, OutOfMemory};
 use crate::slot::{KIND_SHIFT, RECORD_REST_KIND, RECORD_START_KIND, Slot};
 
 /// The most data in one record. Its slots fit in the slack of [`crate::supervisor::follow_limit`].
@@ -45,17 +47,26 @@ pub fn slot_count(length: usize) -> usize {
 }
 
 /// A record's first slot, and its others. `data` has at most [`MAX_LENGTH`] bytes.
+#[inline]
 pub(crate) fn to_slots(kind: RecordKind, data: &[u8]) -> (Slot, impl Iterator<Item = Slot>) {
     let (first, rest) = data.split_at(data.len().min(BYTES_IN_FIRST_SLOT));
     let header = RecordHeader { kind, length: data.len() as u16 };
-    let mut bytes: [u8; BYTES_PER_SLOT] = padded(header.as_bytes());
-    bytes[size_of::<RecordHeader>()..][..first.len()].copy_from_slice(first);
-    let others = rest.chunks(BYTES_PER_SLOT).map(|part| pack(RECORD_REST_KIND, padded(part)));
-    (pack(RECORD_START_KIND, bytes), others)
+    let [low, high, _] = words_of(first);
+    let others = rest.chunks(BYTES_PER_SLOT).map(|part| pack(RECORD_REST_KIND, words_of(part)));
+    (pack(RECORD_START_KIND, [zerocopy::transmute!(header), low, high]), others)
 }
 
-fn pack(kind: u64, bytes: [u8; BYTES_PER_SLOT]) -> Slot {
-    let [in_tag, low, high]: [u32; 3] = zerocopy::transmute!(bytes);
+/// Pads a slot's bytes with zeros. Copying a few bytes with `memcpy` would cost more than a hook.
+#[inline]
+fn words_of(bytes: &[u8]) -> [u32; 3] {
+    if let Ok(words) = <[u32; 3]>::read_from_bytes(bytes) {
+        return words;
+    }
+    let number = bytes.iter().rfold(0u128, |number, &byte| number << u8::BITS | u128::from(byte));
+    [0, 1, 2].map(|word| (number >> (word * u32::BITS)) as u32)
+}
+
+fn pack(kind: u64, [in_tag, low, high]: [u32; 3]) -> Slot {
     Slot {
         tag: u64::from(in_tag) << u32::BITS | kind << KIND_SHIFT,
         rest: u64::from(high) << u32::BITS | u64::from(low),
@@ -103,4 +114,14 @@ impl<'a> Record<'a> {
 /// The whole records among `slots`. One that is partly overwritten or cut off is left out.
 pub fn find_all(slots: &[Slot]) -> impl Iterator<Item = Record<'_>> {
     (0..slots.len()).filter_map(|position| Record::at(slots, position))
+}
+
+/// The whole entries of a `RINGDATA` payload, each with its data.
+pub fn stored(mut payload: &[u8]) -> impl Iterator<Item = (StoredRecord, &[u8])> {
+    core::iter::from_fn(move || {
+        let (record, rest) = StoredRecord::read_from_prefix(payload).ok()?;
+        let (data, rest) = rest.split_at_checked(record.length as usize)?;
+        payload = rest;
+        Some((record, data))
+    })
 }
