@@ -220,6 +220,20 @@ fn thread_states_work_under_a_filter_that_allows_perf() {
 }
 
 #[test]
+fn run_says_once_why_there_are_no_thread_states_and_a_program_alone_does_not() {
+    let sandbox = build();
+    // perf fails with EACCES where `kernel.perf_event_paranoid` forbids it. ftrace needs `mkdirat`.
+    for (rule, remedy) in [("eacces", "perf_event_paranoid=2"), ("kill", "allow perf_event_open")] {
+        let confine = format!("./confine {rule} {}", list(&[SYS_perf_event_open, SYS_mkdirat]));
+        let stderr = |command| sandbox.shell(&format!("{confine} {command}")).succeeds().stderr;
+        assert_eq!(stderr("./program nap"), "");
+        let said = stderr("funtrace run sh -c './program nap; ./program nap'");
+        assert!(said.matches("no thread states").count() == 1 && said.contains(remedy), "{said}");
+        assert!(!stderr("env FUNTRACE_SCHED=off funtrace run ./program nap").contains("states"));
+    }
+}
+
+#[test]
 fn the_probe_can_be_turned_off_for_a_filter_that_kills_on_forks() {
     let sandbox = build();
     let calls = list(&[SYS_wait4, SYS_perf_event_open, SYS_clone]);
