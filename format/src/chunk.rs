@@ -30,6 +30,7 @@ pub const FOCUSING: Tag = *b"FOCUSING";
 pub const INCIDENT: Tag = *b"INCIDENT";
 pub const SCHEDWIN: Tag = *b"SCHEDWIN";
 pub const SCHEDPRE: Tag = *b"SCHEDPRE";
+pub const PROBINGS: Tag = *b"PROBINGS";
 pub const WARNINGS: Tag = *b"WARNINGS";
 
 // Ours, about the `TRACEBUF` before them.

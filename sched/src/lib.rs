@@ -27,6 +27,8 @@ use ftrace::Ftrace;
 use locked_memory::Budget;
 use perf::Perf;
 use perf_clock::PerfClock;
+pub use perf::Attributes as PerfAttributes;
+pub use sys::perf_event_open;
 
 /// Whose events are wanted.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -114,6 +116,12 @@ impl Source {
     pub fn must_be_dropped(&self) -> bool {
         matches!(self.backend, Backend::Ftrace(_))
     }
+}
+
+/// Whether a seccomp filter would refuse `perf_event_open`, or kill us for it. This may fork.
+pub fn is_perf_forbidden() -> bool {
+    let call = Syscall::new(libc::SYS_perf_event_open, &[]);
+    Inherited::find(|| true).is_some_and(|filter| !filter.allows(&call))
 }
 
 /// Why a source could not be opened, and what to do about it.

@@ -24,16 +24,18 @@ use crate::sys::{self, no_memory};
 /// `perf_event_attr`, as far as `clockid`.
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
-struct Attributes {
-    kind: u32,
-    size: u32,
-    config: u64,
-    sample_period: u64,
-    sample_type: u64,
-    read_format: u64,
-    flags: u64,
-    unused: [u32; 11],
-    clock: i32,
+pub struct Attributes {
+    pub kind: u32,
+    pub size: u32,
+    pub config: u64,
+    pub sample_period: u64,
+    pub sample_type: u64,
+    pub read_format: u64,
+    pub flags: u64,
+    pub unused: [u32; 8],
+    pub sample_registers: u64,
+    pub sample_stack_bytes: u32,
+    pub clock: i32,
 }
 
 const TYPE_SOFTWARE: u32 = 1;
