@@ -1,6 +1,7 @@
 //! Reading a traced process from outside: while it runs, from its core file, or through the memory
 //! that it shares with `funtrace run`.
 
+mod binaries;
 mod control;
 mod core_file;
 mod live;
@@ -15,6 +16,7 @@ use funtrace_format::registry::{MIN_REGISTRY_BYTES, Place, ProcessMemory, Regist
 use funtrace_format::snapshot::Snapshot;
 use rustix::time::{ClockId, clock_gettime};
 
+pub use binaries::search;
 pub(crate) use control::HeaderPage;
 pub use control::RingControl;
 pub use core_file::CoreFile;

@@ -114,6 +114,7 @@ impl Shared {
     }
 
     fn with_memory(pid: u32, header: RegistryHeader, memory: Memory) -> Shared {
+        super::binaries::keep(pid, &header.read_module_table(&memory).unwrap_or_default());
         let activity = Activity::of(pid);
         let seen_modules = Vec::new();
         Shared {
@@ -188,7 +189,10 @@ impl Shared {
         let Ok(live) = Live::open(self.pid) else { return };
         let mapped = RegistryHeader::read(&live, self.header.place);
         if mapped.is_some_and(|header| header.started == self.header.started) {
-            if let Some(modules) = live.scan_modules(&self.seen_modules) {
+            if let Some(modules) = live.scan_modules(&self.seen_modules)
+                && modules != self.seen_modules
+            {
+                super::binaries::keep(self.pid, &modules);
                 self.seen_modules = modules;
             }
         } else if live.maps().is_ok_and(|maps| !maps.is_empty()) {

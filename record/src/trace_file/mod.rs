@@ -211,7 +211,9 @@ impl TraceFile {
         }
         let mut names = Vec::new();
         let already_told = recording.warnings();
-        for warning in recording.write_symbols(&self.search, &mut names)? {
+        let mut search = self.search.clone();
+        search.opened.extend(crate::process::search().opened);
+        for warning in recording.write_symbols(&search, &mut names)? {
             if !already_told.contains(&warning) {
                 self.notices.send(Notice::TraceWarning(warning));
             }

@@ -66,6 +66,19 @@ fn a_snapshot_of_a_process_in_a_container_has_names() {
 }
 
 #[test]
+fn a_run_of_a_program_in_a_container_has_names_after_the_container_has_gone() {
+    let sandbox = built("-Wl,--build-id");
+    let Some(app) = in_container(&sandbox) else { return };
+    // A snapshot in the file shows that `run` has seen the process.
+    let script = format!(
+        "mkfifo in out; funtrace run -- {app} <in >out & exec 3>in; read line <out; kill -TRAP $!
+         until [ -s funtrace.raw ]; do sleep 0.05; done; exec 3>&-; wait"
+    );
+    sandbox.shell(&script).succeeds();
+    assert_eq!(sandbox.call_paths(), "main main;helper");
+}
+
+#[test]
 fn a_snapshot_of_a_replaced_executable_has_names() {
     let sandbox = built("-Wl,--build-id");
     let script = "mkfifo in out; ./app wait <in >out & exec 3>in; read line <out

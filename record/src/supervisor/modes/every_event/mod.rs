@@ -6,7 +6,6 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use funtrace_decoder::symbols::Search;
 use funtrace_decoder::{Recording, Selection};
 use funtrace_format::chunk::{self, Counter};
 use funtrace_format::clock::Ticks;
@@ -213,7 +212,7 @@ impl EveryEvent {
         let appended = if self.keep == Keep::Counts { file.append(&bytes) } else { Ok(()) };
         let counters = Recording::from_bytes(file.path.display().to_string(), bytes)?;
         if self.keep == Keep::Counts {
-            let trace = counters.trace(&Selection::default(), &Search::default())?;
+            let trace = counters.trace(&Selection::default(), &process::search())?;
             for &(id, calls) in &trace.counts {
                 let function = trace[id].clone();
                 let key = (function.name, function.module, function.address);
