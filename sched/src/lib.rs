@@ -25,9 +25,9 @@ use rustix::io::{Errno, Result};
 
 use ftrace::Ftrace;
 use locked_memory::Budget;
+pub use perf::Attributes as PerfAttributes;
 use perf::Perf;
 use perf_clock::PerfClock;
-pub use perf::Attributes as PerfAttributes;
 pub use sys::perf_event_open;
 
 /// Whose events are wanted.

@@ -51,6 +51,15 @@ pub struct Step {
     pub time: Nanos,
 }
 
+/// A frame that was found on the stack, and whose entry was overwritten.
+#[derive(Clone, Copy, Debug)]
+pub struct OlderFrame {
+    pub callee: Callee,
+    /// The stack pointer that its entry had.
+    pub stack: u64,
+    pub is_in_frame: bool,
+}
+
 /// An entry this close above an open frame has taken its place. A signal handler on an alternate
 /// stack, which interrupts frames without ending them, is always further away.
 const SAME_PLACE: u64 = 1024;
@@ -136,6 +145,30 @@ impl<'a, Sink: CallSink> Rebuilder<'a, Sink> {
             self.stack.inherit(frame, time);
         }
         self.position = earlier.position;
+    }
+
+    /// Begins a stretch inside this frame. The outermost comes first.
+    pub fn open_older(
+        &mut self,
+        OlderFrame { callee, stack, is_in_frame }: OlderFrame,
+        time: Nanos,
+    ) {
+        let kind = if is_in_frame { EventKind::EnterInFrame } else { EventKind::Enter };
+        let step = Step { kind, callee, stack, time };
+        // A function that was ever culled may have begun later, while its hooks were off.
+        if !self.culled.was_culled(&Step { time: Nanos(u64::MAX), ..step }) {
+            self.stack.begin_stretch(time);
+            self.stack.open(&step);
+            let call = self.stack.frames()[self.stack.frames().len() - 1].call;
+            self.stack.sink.add_notes(call, Notes::ENTRY_LOST | Notes::OLDER_THAN_RING);
+            self.position = stack;
+        }
+    }
+
+    /// A time within the running call and outside its callees, for something that it did since
+    /// the event at `after`.
+    pub fn time_in_running_call(&mut self, after: Nanos) -> Nanos {
+        self.stack.take_time_in_stretch(after)
     }
 
     /// Ends a stretch of consecutive events. Whether its open calls outlived a gap is not known, so

@@ -117,6 +117,11 @@ impl<Sink: CallSink> CallStack<Sink> {
         taken
     }
 
+    pub fn take_time_in_stretch(&mut self, time: Nanos) -> Nanos {
+        self.begin_stretch(time);
+        self.take_time(time.max(self.since.unwrap_or_default()))
+    }
+
     #[inline]
     fn note_height(&mut self, stack: u64, time: Nanos) {
         while self.heights.pop_if(|(height, _)| *height <= stack).is_some() {}

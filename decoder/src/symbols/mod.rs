@@ -1,5 +1,6 @@
 //! Names and lines of functions, from ELF symbol tables and DWARF.
 
+mod call_sites;
 mod debuginfod;
 mod definitions;
 mod demangle;
@@ -11,6 +12,7 @@ mod process;
 mod search;
 mod substitutions;
 mod table;
+mod x86_64;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -18,6 +20,8 @@ use std::sync::OnceLock;
 
 use crate::names::folded_name;
 use crate::trace::{Function, SourceLine};
+use call_sites::EntryHooks;
+pub use call_sites::{CallSite, FrameEnd, HookPlace};
 pub use debuginfod::Debuginfod;
 pub use demangle::{demangle, is_thunk};
 use dwarf::{DebugInfo, DwarfFiles};
@@ -68,6 +72,7 @@ pub struct Binary {
     table: SymbolTable,
     unwind_ranges: OnceLock<Vec<Range<u64>>>,
     debug_info: OnceLock<DebugInfo>,
+    entry_hooks: OnceLock<EntryHooks>,
 }
 
 impl Binary {
@@ -92,6 +97,7 @@ impl Binary {
             substitutions: search.substitutions.clone(),
             unwind_ranges: OnceLock::new(),
             debug_info: OnceLock::new(),
+            entry_hooks: OnceLock::new(),
             path,
             file,
             debug_file,

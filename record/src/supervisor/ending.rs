@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::process::ExitStatus;
 use std::sync::atomic::Ordering::Relaxed;
 
-use funtrace_decoder::symbols::Search;
 use funtrace_decoder::trace::{Call, Function, Nanos, Notes, Thread};
 use funtrace_decoder::{Recording, Selection, Trace};
 
@@ -47,7 +46,7 @@ pub fn backtraces(process: &Shared) -> Vec<Backtrace> {
 fn decode_rings(process: &Shared) -> Option<Trace> {
     let bytes = process::encode(process.snapshot().ok()?, 0).ok()?;
     let recording = Recording::from_bytes("", bytes).ok()?;
-    recording.trace(&Selection::default(), &Search::default()).ok()
+    recording.trace(&Selection::default(), &process::search()).ok()
 }
 
 fn is_running(call: &Call) -> bool {
