@@ -32,7 +32,10 @@ fn parse_budget(text: &str) -> Result<f64, &'static str> {
 /// The end of a sentence about what was culled. `overhead` is a fraction.
 pub fn overhead_remark(overhead: Option<f64>) -> String {
     match overhead {
-        Some(share) => format!("; the hooks left cost about {:.1}%", 100.0 * share),
+        Some(..0.0005) => "; while the program was busy, the hooks left cost under 0.1%".to_owned(),
+        Some(share) => {
+            format!("; while the program was busy, the hooks left cost about {:.1}%", 100.0 * share)
+        }
         None => String::new(),
     }
 }

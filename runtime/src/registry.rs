@@ -21,7 +21,7 @@ use crate::clock;
 use crate::hook_state::WIPED_BY_FORK;
 use crate::os::files::read_file;
 use crate::os::memory::{Region, Store, View};
-use crate::os::syscalls;
+use crate::os::{loader, syscalls};
 use crate::runtime::Runtime;
 use crate::warn::warn;
 
@@ -123,6 +123,8 @@ fn describe_process(header: &mut RegistryHeader, runtime: &Runtime, place: Place
     header.started = clock::now();
     header.clock = runtime.clock.first;
     header.gcc_hooks = runtime.settings.gcc_hooks.into();
+    header.unload_observer = loader::unload_observer();
+    header.code_lease = WIPED_BY_FORK.0.code_lease.as_ptr() as u64;
     let arguments = read_file(c"/proc/thread-self/cmdline").unwrap_or_default();
     let arguments = arguments.strip_suffix(b"\0").unwrap_or(&arguments);
     for (stored, &byte) in header.command_line.iter_mut().zip(arguments) {

@@ -91,12 +91,27 @@ impl Args {
             Session::new(pid, patcher, modules, choices.clone(), policy, process::now());
         session.update_code(true)?;
         let began = Instant::now();
-        while policy.is_some() && session.overhead.is_none() && began.elapsed() < SETTLE_TIMEOUT {
+        let is_done = |session: &Session| {
+            !session.has_work_left() && (policy.is_none() || session.overhead().is_some())
+        };
+        while !is_done(&session) && began.elapsed() < SETTLE_TIMEOUT {
             thread::sleep(session.step()?);
+        }
+        session
+            .obstacles
+            .iter()
+            .cloned()
+            .map(funtrace_record::cull::Obstacle::notice)
+            .for_each(notices::print);
+        if session.has_work_left() {
+            say("some hooks are still on: their module was going, or another funtrace was at it");
         }
         choices.unmatched_drops(&session.matched_drops).for_each(notices::print);
         let culled = units::counted(session.culled as u64, "function");
-        say(format_args!("culled {culled} in process {pid}{}", overhead_remark(session.overhead)));
+        say(format_args!(
+            "culled {culled} in process {pid}{}",
+            overhead_remark(session.overhead())
+        ));
         Ok(())
     }
 

@@ -11,13 +11,13 @@ use funtrace_decoder::names::FunctionName;
 use funtrace_format::settings::{LOG_BUF_SIZE, LOG_BUF_SIZES};
 use funtrace_record::Notices;
 use funtrace_record::code::Modules;
-use funtrace_record::cull::{Choices, Pattern};
 use funtrace_record::supervisor::modes::{
     EveryEvent, Keep, LastMoments, Mode, Slowest, WithCulling, WithFile,
 };
 use funtrace_record::supervisor::{self, FollowedFunction, Launch, Outcome};
 use funtrace_toolchain::files::Prefix;
 
+use crate::cull_options::CullOptions;
 use crate::{ending, notices, say};
 
 /// Run a program and keep its trace, however it ends
@@ -32,7 +32,7 @@ pub struct Args {
     #[arg(long, value_enum, value_name = "WHEN", default_value_t)]
     cull: Cull,
     #[command(flatten)]
-    choices: Choices,
+    cull_options: CullOptions,
     /// Keep only the slowest calls to this function, with what every thread did meanwhile
     #[arg(long, value_name = "FUNCTION", group = "mode")]
     slowest: Option<String>,
@@ -64,9 +64,9 @@ enum Cull {
 }
 
 impl Args {
-    fn mode(&self, notices: &Notices) -> anyhow::Result<Box<dyn Mode>> {
-        let modules = Arc::new(Modules::default());
-        let mut choices = self.choices.clone();
+    fn mode(&self, notices: &Notices) -> anyhow::Result<WithCulling<WithFile>> {
+        let modules = Arc::new(Modules::new(notices.clone()));
+        let mut choices = self.cull_options.choices();
         let is_auto = self.cull == Cull::Auto;
         ensure!(is_auto || choices.budget.is_none(), "--budget needs --cull auto");
         let mode: Box<dyn Mode> = match &self.slowest {
@@ -75,24 +75,20 @@ impl Args {
                 function
                     .search_program(&self.command[0])
                     .map_err(|failure| anyhow!(notices::describe_failure(failure)))?;
-                choices.keep.push(Pattern::Name(name.clone()));
+                choices.keep.push(FunctionName::new(name).into());
                 Box::new(Slowest::new(function, self.top, notices.clone()))
             }
             None if self.whole_run => Box::new(EveryEvent::new(Keep::Events, notices.clone())),
             None if self.count => Box::new(EveryEvent::new(Keep::Counts, notices.clone())),
             None => Box::new(LastMoments::default()),
         };
-        if is_auto || !choices.drop.is_empty() {
-            Ok(Box::new(WithCulling::new(mode, modules, choices, is_auto, notices.clone())))
-        } else {
-            Ok(mode)
-        }
+        let mode = WithFile::open(mode, self.output.as_deref(), modules.clone(), notices.clone())?;
+        Ok(WithCulling::new(mode, modules, choices, is_auto, notices.clone()))
     }
 
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let notices = notices::printer();
-        let mut mode =
-            WithFile::open(self.mode(&notices)?, self.output.as_deref(), notices.clone())?;
+        let mut mode = self.mode(&notices)?;
         let launch = Launch {
             program: &self.command[0],
             arguments: &self.command[1..],
@@ -104,7 +100,7 @@ impl Args {
                 || self.count,
         };
         let outcome = supervisor::run(&launch, &mut mode, &notices)?;
-        let mut file = mode.file;
+        let mut file = mode.inner.file;
 
         let program = launch.program.to_string_lossy();
         if let Some(backtraces) = &outcome.backtraces {

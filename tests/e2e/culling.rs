@@ -1,5 +1,7 @@
 //! Switching off the hooks of hot functions: during a run, in a live process and in a file.
 
+mod unloading;
+
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 

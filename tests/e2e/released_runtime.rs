@@ -19,7 +19,7 @@ use crate::support::{
 const RELEASED_LAYOUT: &str = "layout 1\n";
 
 /// Builds `source` as the release did. `kind` is `executable` or `plugin`.
-fn build_as_released(sandbox: &Sandbox, kind: &str, source: &str, output: &str) {
+pub fn build_as_released(sandbox: &Sandbox, kind: &str, source: &str, output: &str) {
     let script = format!(
         r#"cp "$RELEASE"/*.gz .; gunzip -f *.gz
            gcc -O2 -g -pthread -L. "$SOURCE" @"$RELEASE/{kind}.flags" -o {output}"#

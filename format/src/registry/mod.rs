@@ -106,9 +106,11 @@ pub struct RegistryHeader {
     /// Without this log, the module table holds the unloaded segments too.
     unload_log: Table,
     pub shortfalls: Shortfalls,
+    /// The address of the runtime's `on_unload`, or 0 if it has none. A module whose table of entry
+    /// points holds this address cannot be unloaded while a tool has a lease.
     pub unload_observer: u64,
-    pub code_lease: AtomicU32,
-    _padding: u32,
+    /// The address of a u32 that a tool sets, to any value but 0, to take that lease.
+    pub code_lease: u64,
 }
 
 /// The [`Place`] of a ring. The listing is free while its address is 0.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use funtrace_decoder::symbols::FileAddress;
 use funtrace_format::clock::Ticks;
-use funtrace_format::modules::segments;
+use funtrace_format::modules::{Segment, segments};
 
 use super::{Function, Module, Modules};
 
@@ -34,6 +34,25 @@ impl Loaded {
     /// The process's address for one in the file.
     pub fn address(&self, in_file: u64) -> u64 {
         in_file.wrapping_add(self.bias)
+    }
+
+    /// The address of its module's dynamic section.
+    pub fn dynamic_section(&self) -> Option<u64> {
+        self.module.dynamic_section.map(|address| self.address(address))
+    }
+
+    /// The address of the pointer through which its module's destructor calls the runtime.
+    pub fn unload_entry(&self) -> Option<u64> {
+        self.module.unload_entry.map(|address| self.address(address))
+    }
+
+    /// Whether a segment of a module table is this one.
+    pub fn is(&self, segment: &Segment) -> bool {
+        let is_same_file = match self.module.binary.build_id() {
+            Some(build_id) if !segment.build_id.is_empty() => build_id == segment.build_id,
+            _ => self.module.path.as_os_str().as_encoded_bytes() == segment.path,
+        };
+        is_same_file && self.addresses == (segment.start..segment.end)
     }
 
     pub fn is_same_as(&self, other: &Loaded) -> bool {
@@ -84,6 +103,10 @@ impl LoadedCode {
             .filter(|new| !old.iter().any(|old| old.is_same_as(new)))
             .cloned()
             .collect()
+    }
+
+    pub fn segments(&self) -> &[Loaded] {
+        &self.segments
     }
 
     /// The function around a process's `address`.

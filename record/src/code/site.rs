@@ -1,7 +1,5 @@
 //! A call to a hook, and how to switch it off.
 
-use std::ops::Range;
-
 #[derive(Clone, Debug)]
 pub struct Site {
     pub address: u64,
@@ -15,14 +13,6 @@ pub struct Site {
 }
 
 impl Site {
-    /// The part of the instruction in which `on` and `off` differ.
-    pub fn switched_bytes(&self) -> Range<usize> {
-        let differs = |&position: &usize| self.on[position] != self.off[position];
-        let first = (0..self.on.len()).find(differs).unwrap_or_default();
-        let last = (0..self.on.len()).rfind(differs).unwrap_or_default();
-        first..last + 1
-    }
-
     /// Takes the call out of a file that is not running, where any number of bytes may change.
     pub fn erase(&self, file: &mut [u8]) {
         file[self.file_offset..][..self.erased.len()].copy_from_slice(&self.erased);

@@ -34,7 +34,7 @@ impl Evidence {
         let counted = trace
             .counts
             .iter()
-            .map(|&(id, seen)| (id, Usage { seen, calls: seen as f64, nanos: 0 }));
+            .map(|&(id, seen)| (id, Usage { seen, calls: seen as f64, ..Usage::default() }));
         usages.0.extend(counted);
         let hook_nanos =
             usages.0.values().map(|usage| 2.0 * usage.calls * policy.event_nanos).sum::<f64>();

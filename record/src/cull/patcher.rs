@@ -4,22 +4,31 @@
 //! The decoder drops all of its events in between, so the call tree stays right in whichever order
 //! its sites change, and even if some are missed.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::mem::offset_of;
 use std::os::unix::fs::FileExt;
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use funtrace_decoder::symbols::FileAddress;
 use funtrace_format::chunk::{Culling, ThreadName};
 use funtrace_format::clock::Ticks;
-use funtrace_format::modules::segments;
 use funtrace_format::registry::{Place, ProcessMemory, RegistryHeader};
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 use zerocopy::{Immutable, IntoBytes};
 
-use crate::code::{Function, Loaded, LoadedCode, Modules, Site};
+use super::records::{self, KEEP_ENDED_RECORDS};
+use crate::code::{Function, Loaded, LoadedCode, Modules};
+use crate::patch::{CodeWriter, Edit, Outcome};
 use crate::process::{self, Live, Shared};
+
+/// How long `restore` keeps trying a module that cannot be written for the moment.
+const RESTORE_TIMEOUT: Duration = Duration::from_secs(2);
+const RESTORE_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy)]
 enum Hooks {
@@ -31,66 +40,62 @@ pub struct Patcher {
     pid: u32,
     registry: Place,
     /// The registry and the rings, where they outlive the process.
-    memfd: Option<File>,
+    memfd: Option<Arc<File>>,
     /// `None` once the process has ended, when there are only records to make.
-    live: Option<Live>,
+    writer: Option<CodeWriter>,
     pub code: LoadedCode,
+    /// The version of the runtime's module table that `code` was made from.
+    modules_version: Option<u64>,
     /// The module table as last seen from outside.
     seen_modules: Vec<u8>,
+    /// The addresses of the functions that are recorded as culled, but may still have their hooks.
+    unswitched: BTreeSet<u64>,
 }
 
 impl Patcher {
     pub fn of_process(pid: u32) -> anyhow::Result<Patcher> {
         let live = Live::open_for_patching(pid)?;
-        Patcher::new(pid, live.header()?.place, None, Some(live))
+        let header = live.header()?;
+        Patcher::new(pid, header.place, None, Some(CodeWriter::new(pid, live, &header)?))
     }
 
     pub fn of_shared(process: &Shared) -> anyhow::Result<Patcher> {
+        let Shared { pid, header, .. } = process;
         let is_same = |live: &Live| {
-            RegistryHeader::read(live, process.header.place)
-                .is_some_and(|own| own.started == process.header.started)
+            RegistryHeader::read(live, header.place)
+                .is_some_and(|own| own.started == header.started)
         };
-        let live = match Live::open_for_patching(process.pid) {
-            Err(error) if Live::is_running(process.pid) => return Err(error),
-            opened => opened.ok().filter(is_same),
+        let open = || -> anyhow::Result<Option<CodeWriter>> {
+            let live = Some(Live::open_for_patching(*pid)?).filter(is_same);
+            Ok(live.map(|live| CodeWriter::new(*pid, live, header)).transpose()?)
         };
-        Patcher::new(process.pid, process.header.place, Some(process.memfd.try_clone()?), live)
+        let writer = match open() {
+            Err(_) if !Live::is_running(*pid) => None,
+            opened => opened?,
+        };
+        Patcher::new(*pid, header.place, process.memfd().cloned(), writer)
     }
 
     fn new(
         pid: u32,
         registry: Place,
-        memfd: Option<File>,
-        live: Option<Live>,
+        memfd: Option<Arc<File>>,
+        writer: Option<CodeWriter>,
     ) -> anyhow::Result<Patcher> {
-        let patcher = Patcher {
+        // We must know this before anything is recorded.
+        if let Some(writer) = &writer {
+            writer.check_permission()?;
+        }
+        Ok(Patcher {
             pid,
             registry,
             memfd,
-            live,
+            writer,
             code: LoadedCode::default(),
+            modules_version: None,
             seen_modules: Vec::new(),
-        };
-        patcher.check_code_is_writable()?;
-        Ok(patcher)
-    }
-
-    /// Some kernels let nobody write to code, and we must know that before anything is recorded.
-    /// The test is to write a byte of code over itself.
-    fn check_code_is_writable(&self) -> anyhow::Result<()> {
-        let Some(header) = self.header() else { return Ok(()) };
-        let table = header.read_modules(self)?;
-        let Some(live) = &self.live else { return Ok(()) };
-        let Some(segment) = segments(&table).next() else { return Ok(()) };
-        let read_byte = || live.get::<[u8; 1]>(Place { address: segment.start, offset: 0 });
-        let Some(byte) = read_byte() else { return Ok(()) };
-        match live.write(segment.start, &byte) {
-            // The write also fails if the process has just ended, but then so does a read.
-            Err(error) if read_byte().is_some() => {
-                Err(error).context("the kernel does not allow writing to a process's code")
-            }
-            _ => Ok(()),
-        }
+            unswitched: BTreeSet::new(),
+        })
     }
 
     pub fn header(&self) -> Option<RegistryHeader> {
@@ -100,17 +105,29 @@ impl Patcher {
     /// Reads the module table again, and returns the code that is new. With `from_outside` it also
     /// scans the process's mappings, for modules that the runtime has not noticed.
     pub fn update_code(&mut self, modules: &Modules, from_outside: bool) -> Vec<Loaded> {
-        let Some(Ok(mut table)) = self.header().map(|header| header.read_modules(self)) else {
+        let Some(header) = self.header() else { return Vec::new() };
+        let version = Some(header.modules_version.load(Relaxed));
+        if version == self.modules_version && !from_outside {
             return Vec::new();
-        };
+        }
+        let Ok(mut table) = header.read_modules(self) else { return Vec::new() };
+        self.modules_version = version;
         if from_outside
-            && let Some(live) = &self.live
-            && let Some(seen) = live.scan_modules(&self.seen_modules)
+            && let Some(writer) = &self.writer
+            && let Some(seen) = writer.memory().scan_modules(&self.seen_modules)
         {
             self.seen_modules = seen;
         }
         let _ = process::add_unknown_modules(&mut table, &self.seen_modules);
-        self.code.update(table, modules, self.pid)
+        for (position, gone) in records::outlived(&self.records(), &table) {
+            let _ = self.set_until(position, gone);
+        }
+        let new = self.code.update(table, modules, self.pid);
+        if !self.unswitched.is_empty() {
+            let culled = self.culled();
+            self.unswitched.retain(|address| culled.contains(address));
+        }
+        new
     }
 
     fn records(&self) -> Vec<Culling> {
@@ -131,8 +148,8 @@ impl Patcher {
     }
 
     /// The addresses of the functions that are culled.
-    pub fn culled(&self) -> impl Iterator<Item = u64> {
-        self.in_force().map(|(_, loaded, function)| loaded.address(function.start))
+    fn culled(&self) -> FxHashSet<u64> {
+        self.in_force().map(|(_, loaded, function)| loaded.address(function.start)).collect()
     }
 
     /// Reads the debug information of the culled functions now, to spare the program's exit that wait.
@@ -142,115 +159,161 @@ impl Patcher {
         }
     }
 
-    /// Switches off the hooks of every function that is recorded as culled. A forked child needs
-    /// this, because it may have copied its parent's records a moment later than its code.
-    pub fn apply_records(&self) {
-        for (_, loaded, function) in self.in_force() {
-            self.switch(loaded, &loaded.module.sites(function).found, Hooks::Off);
-        }
+    /// False for a module that could be unloaded without warning while we write to it.
+    pub fn can_patch(&self, loaded: &Loaded) -> bool {
+        self.writer.as_ref().is_none_or(|writer| writer.supports(loaded))
     }
 
-    /// Culls those of the functions at `addresses` that have hooks, as from the time `from`.
-    /// Returns how many that is.
-    pub fn cull(&self, addresses: &[u64], from: Ticks) -> anyhow::Result<usize> {
-        let mut records = Vec::new();
-        let mut patches = Vec::new();
-        for &address in addresses {
-            let Some((loaded, function)) = self.code.function_at(address) else { continue };
-            let sites = loaded.module.sites(function).found;
-            if !sites.is_empty() {
+    /// Whether we know the hooks of the function at `address`, and have a way to switch them off.
+    pub fn can_cull(&self, address: u64) -> bool {
+        self.code.function_at(address).is_some_and(|(loaded, function)| {
+            self.can_patch(loaded) && !loaded.module.sites(function).found.is_empty()
+        })
+    }
+
+    /// Culls those of the functions at `addresses` that can be, as from the time `from`. Returns
+    /// how many of them were not culled before.
+    pub fn cull(&mut self, addresses: &[u64], from: Ticks) -> anyhow::Result<usize> {
+        if addresses.is_empty() {
+            return Ok(0);
+        }
+        let culled = self.culled();
+        let addresses: Vec<u64> =
+            addresses.iter().copied().filter(|&address| self.can_cull(address)).collect();
+        let new = addresses.iter().filter(|address| !culled.contains(address));
+        let records: Vec<Culling> = new
+            .filter_map(|&address| {
                 // The record must not cover other code that was at this address earlier.
-                let from = from.max(Ticks(loaded.since.0 + 1));
-                records.push(Culling { address, from, until: Ticks::NEVER });
-                patches.push((loaded, sites));
-            }
-        }
+                let from = from.max(Ticks(self.code.function_at(address)?.0.since.0 + 1));
+                Some(Culling { address, from, until: Ticks::NEVER })
+            })
+            .collect();
         self.add_records(&records)?;
-        for (loaded, sites) in patches {
-            self.switch(loaded, &sites, Hooks::Off);
-        }
+        self.unswitched.extend(addresses);
+        self.apply_records()?;
         Ok(records.len())
     }
 
-    fn add_records(&self, new: &[Culling]) -> anyhow::Result<()> {
-        let known = self.records();
-        let capacity = self.header().context("the process has ended")?.culling_capacity();
-        let (fitting, others) = new.split_at(new.len().min(capacity - known.len()));
-        // With no room left, a function's last record is put in force again. That hides its calls
-        // in between, but keeps the tree true.
-        let last_positions: FxHashMap<u64, usize> =
-            known.iter().enumerate().map(|(position, old)| (old.address, position)).collect();
-        let reused: Option<Vec<usize>> =
-            others.iter().map(|record| last_positions.get(&record.address).copied()).collect();
-        let reused = reused.with_context(|| format!("only {capacity} functions can be culled"))?;
-        for position in reused {
-            self.set_until(position, Ticks::NEVER)?;
+    /// Switches off the hooks that are recorded as off but are not yet, where that is possible now.
+    pub fn apply_records(&mut self) -> anyhow::Result<()> {
+        let Some(writer) = &self.writer else { return Ok(()) };
+        for loaded in self.code.segments() {
+            let mut waiting = self.unswitched.range(loaded.addresses.clone());
+            if waiting.next().is_none() || !writer.is_ready(loaded) {
+                continue;
+            }
+            // Another funtrace may have restored some of them meanwhile.
+            let functions = self.in_force().filter_map(|(_, other, function)| {
+                let is_waiting = self.unswitched.contains(&other.address(function.start));
+                (is_waiting && other.is_same_as(loaded)).then_some(function)
+            });
+            if writer.write(loaded, &edits(loaded, functions, Hooks::Off))? == Outcome::Written {
+                self.unswitched.retain(|address| !loaded.addresses.contains(address));
+            }
         }
-        self.write_registry(self.record_offset(known.len())?, fitting)?;
-        let count = (known.len() + fitting.len()) as u64;
-        self.write_registry(offset_of!(RegistryHeader, culling_count), &count)
+        Ok(())
+    }
+
+    /// Whether `apply_records` has work left.
+    pub fn has_unapplied_records(&self) -> bool {
+        self.writer.is_some() && !self.unswitched.is_empty()
+    }
+
+    fn add_records(&self, new: &[Culling]) -> anyhow::Result<()> {
+        let header = self.header().context("the process has ended")?;
+        let known = self.records();
+        let capacity = header.culling_capacity();
+        let kept_ticks = KEEP_ENDED_RECORDS.as_secs().saturating_mul(header.rate());
+        let long_ago = Ticks(process::now().0.saturating_sub(kept_ticks));
+        let positions = records::free_positions(&known, capacity, long_ago, new.len())
+            .with_context(|| format!("only {capacity} functions can be culled"))?;
+        for (&position, record) in positions.iter().zip(new) {
+            self.write_registry(header.culling_offset(position), record)?;
+        }
+        match positions.into_iter().max().filter(|&last| last >= known.len()) {
+            Some(last) => {
+                self.write_registry(offset_of!(RegistryHeader, culling_count), &(last as u64 + 1))
+            }
+            None => Ok(()),
+        }
     }
 
     fn set_until(&self, position: usize, until: Ticks) -> anyhow::Result<()> {
-        self.write_registry(self.record_offset(position)? + offset_of!(Culling, until), &until)
+        let record = self.header().context("the process has ended")?.culling_offset(position);
+        self.write_registry(record + offset_of!(Culling, until), &until)
     }
 
     /// Switches the hooks of the culled functions that are `chosen` on again. Returns their number.
     pub fn restore(&self, chosen: impl Fn(&Function) -> bool) -> anyhow::Result<usize> {
-        let culled: Vec<_> = self.in_force().filter(|(.., function)| chosen(function)).collect();
-        for (_, loaded, function) in &culled {
-            self.switch(loaded, &loaded.module.sites(function).found, Hooks::On);
-        }
-        // Other processors may have fetched the old instructions already.
-        std::thread::sleep(Duration::from_micros(20));
-        let until = process::now();
-        for &(position, ..) in &culled {
-            self.set_until(position, until)?;
-        }
-        Ok(culled.len())
-    }
-
-    /// Leaves alone any site that is not exactly as expected, such as one under a breakpoint.
-    fn switch(&self, loaded: &Loaded, sites: &[Site], to: Hooks) {
-        let Some(live) = &self.live else { return };
-        for site in sites {
-            let (old, new) = match to {
-                Hooks::On => (&site.off, &site.on),
-                Hooks::Off => (&site.on, &site.off),
-            };
-            let address = loaded.address(site.address);
-            let mut found = vec![0; old.len()];
-            if live.read(Place { address, offset: 0 }, &mut found).is_some() && found == *old {
-                let switched = site.switched_bytes();
-                let _ = live.write(address + switched.start as u64, &new[switched]);
+        let writer = self.writer.as_ref().context("the process has ended")?;
+        let mut restored = 0;
+        for loaded in self.code.segments() {
+            let (positions, functions): (Vec<usize>, Vec<&Function>) = self
+                .in_force()
+                .filter(|(_, other, function)| other.is_same_as(loaded) && chosen(function))
+                .map(|(position, _, function)| (position, function))
+                .unzip();
+            if positions.is_empty() {
+                continue;
             }
+            let edits = edits(loaded, functions.into_iter(), Hooks::On);
+            let began = Instant::now();
+            while writer.write(loaded, &edits)? == Outcome::Postponed {
+                ensure!(
+                    began.elapsed() < RESTORE_TIMEOUT,
+                    "cannot restore the hooks of {}: it may be unloaded at any moment, or another \
+                     funtrace is writing to it",
+                    loaded.module.path.display()
+                );
+                thread::sleep(RESTORE_INTERVAL);
+            }
+            // Other processors may have fetched the old instructions already.
+            thread::sleep(Duration::from_micros(20));
+            let until = process::now();
+            for &position in &positions {
+                self.set_until(position, until)?;
+            }
+            restored += positions.len();
         }
+        Ok(restored)
     }
 
     fn write_registry(
         &self,
         offset: usize,
-        value: &(impl IntoBytes + Immutable + ?Sized),
+        value: &(impl IntoBytes + Immutable),
     ) -> anyhow::Result<()> {
-        let place = self.registry.plus(offset);
-        let written = match (&self.memfd, &self.live) {
-            (Some(memfd), _) => memfd.write_all_at(value.as_bytes(), place.offset),
-            (None, Some(live)) => live.write(place.address, value.as_bytes()),
+        let bytes = value.as_bytes();
+        let written = match (&self.memfd, &self.writer) {
+            (Some(memfd), _) => memfd.write_all_at(bytes, self.registry.plus(offset).offset),
+            (None, Some(writer)) => writer.write_registry(offset, bytes),
             (None, None) => Ok(()),
         };
         written.context("cannot write to the process's registry")
     }
+}
 
-    fn record_offset(&self, position: usize) -> anyhow::Result<usize> {
-        Ok(self.header().context("the process has ended")?.culling_offset(position))
-    }
+fn edits<'a>(
+    loaded: &Loaded,
+    functions: impl Iterator<Item = &'a Function>,
+    to: Hooks,
+) -> Vec<Edit> {
+    let sites = functions.flat_map(|function| loaded.module.sites(function).found);
+    let edits = sites.map(|site| {
+        let address = loaded.address(site.address);
+        match to {
+            Hooks::On => Edit { address, old: site.off, new: site.on },
+            Hooks::Off => Edit { address, old: site.on, new: site.off },
+        }
+    });
+    edits.collect()
 }
 
 impl ProcessMemory for Patcher {
     fn read(&self, place: Place, into: &mut [u8]) -> Option<()> {
         match &self.memfd {
             Some(memfd) => memfd.read_exact_at(into, place.offset).ok(),
-            None => self.live.as_ref()?.read(place, into),
+            None => self.writer.as_ref()?.memory().read(place, into),
         }
     }
 

@@ -1,10 +1,11 @@
-//! Which functions to cull. It knows them only by how often they are called and how long they take.
+//! Which functions to cull. It knows them only by how often they are called, how long they take
+//! and how many others they call.
 
 use std::hint::black_box;
 use std::time::Instant;
 
 use funtrace_decoder::trace::{Call, FunctionId, Nanos};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Once over the budget, we cull down to this share of it. Our estimate leaves out what hooks cost
 /// the caches and the branch predictor, and the margin saves culling again at every small change.
@@ -13,6 +14,8 @@ const TARGET_SHARE: f64 = 0.3;
 const NEGLIGIBLE_SHARE: f64 = 0.02;
 /// A function that was seen fewer times than this is too rare to cull.
 const MIN_CALLS_SEEN: u64 = 8;
+/// More callees than this make a function worth no more.
+const MAX_CALLEES: u32 = 15;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Usage {
@@ -22,6 +25,8 @@ pub struct Usage {
     pub calls: f64,
     /// The time in the calls seen, callees included, counting recursion once.
     pub nanos: u64,
+    /// How many different functions it called, in the thread where that was most.
+    pub callees: u32,
 }
 
 #[derive(Default)]
@@ -31,7 +36,13 @@ impl Usages {
     /// Adds one thread's calls, each of which stands for `weight`.
     pub fn add(&mut self, calls: &[Call], weight: f64) {
         let mut busy_until: FxHashMap<FunctionId, Nanos> = FxHashMap::default();
+        let mut callers: Vec<FunctionId> = Vec::new();
+        let mut edges = FxHashSet::default();
         for call in calls {
+            callers.truncate(call.depth() as usize);
+            edges.extend(callers.last().map(|&caller| (caller, call.function)));
+            callers.push(call.function);
+
             let usage = self.0.entry(call.function).or_default();
             let until = busy_until.entry(call.function).or_default();
             usage.seen += 1;
@@ -40,6 +51,14 @@ impl Usages {
                 usage.nanos += call.duration().0;
                 *until = call.end;
             }
+        }
+        let mut callees: FxHashMap<FunctionId, u32> = FxHashMap::default();
+        for (caller, _) in edges {
+            *callees.entry(caller).or_default() += 1;
+        }
+        for (caller, count) in callees {
+            let usage = self.0.entry(caller).or_default();
+            usage.callees = usage.callees.max(count);
         }
     }
 }
@@ -74,6 +93,9 @@ impl Policy {
 
     /// The functions to cull so that the hooks of the rest stay within the target, given that the
     /// program itself took `busy_nanos`. Those with many calls and little time in each go first.
+    ///
+    /// Those where the call tree branches go last. They are the steps by which a reader knows the
+    /// program, whereas a wrapper or a leaf of the same length only repeats what its caller shows.
     pub fn choose(
         self,
         usages: &Usages,
@@ -91,7 +113,8 @@ impl Policy {
             .iter()
             .filter(|&(&id, usage)| is_hot_and_short(usage) && may_cull(id))
             .collect();
-        let score = |usage: &Usage| usage.calls / nanos_each(usage);
+        let branching = |usage: &Usage| f64::from(1 + usage.callees.min(MAX_CALLEES)).powi(2);
+        let score = |usage: &Usage| usage.calls / (nanos_each(usage) * branching(usage));
         ranked.sort_by(|a, b| score(b.1).total_cmp(&score(a.1)).then(a.0.cmp(b.0)));
 
         // Only the candidates' hooks count, because culling more could not make up for the others.
@@ -115,8 +138,12 @@ mod tests {
 
     /// The functions chosen in 10 ms, from their calls and the nanoseconds in each.
     fn chosen(budget: f64, functions: &[(u64, u64)], protected: &[u32]) -> Vec<u32> {
-        let usage =
-            |&(seen, each): &(u64, u64)| Usage { seen, calls: seen as f64, nanos: seen * each };
+        let usage = |&(seen, each): &(u64, u64)| Usage {
+            seen,
+            calls: seen as f64,
+            nanos: seen * each,
+            callees: 0,
+        };
         let usages = Usages((0..).map(FunctionId).zip(functions.iter().map(usage)).collect());
         let chosen = Policy { budget, event_nanos: 10.0 }
             .choose(&usages, 1e7, |id| !protected.contains(&id.0));
@@ -137,10 +164,35 @@ mod tests {
     }
 
     #[test]
+    fn the_functions_where_the_tree_branches_outlast_longer_leaves() {
+        // 0 wraps 1, which calls the long leaf 2, the step 3 and some helpers. So does the step.
+        let mut calls = Vec::new();
+        for request in 0..2000 {
+            let mut add = |id, start: u64, nanos: u64| {
+                let start = 5000 * request + start;
+                calls.push(Call::new(FunctionId(id), Nanos(start), Nanos(start + nanos)));
+            };
+            add(0, 0, 4900);
+            add(1, 10, 4800);
+            add(2, 20, 3000);
+            (4..8).for_each(|id| add(id, 3000 + 30 * u64::from(id), 20));
+            add(3, 4000, 600);
+            (8..12).for_each(|id| add(id, 4000 + 30 * u64::from(id), 20));
+        }
+        funtrace_decoder::trace::nest(&mut calls);
+        let mut usages = Usages::default();
+        usages.add(&calls, 1.0);
+        // The target has room for three functions.
+        let chosen = Policy { budget: 0.05, event_nanos: 10.0 }.choose(&usages, 1e7, |_| true);
+        let kept: Vec<u32> = (0..12).filter(|&id| !chosen.contains(&FunctionId(id))).collect();
+        assert_eq!(kept, [0, 1, 3]);
+    }
+
+    #[test]
     fn recursion_counts_its_time_once() {
         let call = |start, end| Call::new(FunctionId(0), Nanos(start), Nanos(end));
         let mut usages = Usages::default();
         usages.add(&[call(0, 100), call(10, 90), call(20, 80), call(200, 210)], 2.0);
-        assert_eq!(usages.0[&FunctionId(0)], Usage { seen: 4, calls: 8.0, nanos: 110 });
+        assert_eq!(usages.0[&FunctionId(0)], Usage { seen: 4, calls: 8.0, nanos: 110, callees: 0 });
     }
 }

@@ -1,50 +1,57 @@
 //! Watching one running process, and culling whenever its hooks cost more than the budget.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use funtrace_decoder::rebuild::{Callee, CulledFunctions, Naming, Rebuilder, Step};
-use funtrace_decoder::trace::{FunctionId, Nanos};
-use funtrace_format::clock::{NANOS_PER_SECOND, Ticks};
-use funtrace_format::registry::{Place, RegistryHeader};
-use funtrace_format::ring::{self, RingExcerpt};
+use funtrace_format::clock::Ticks;
+use funtrace_format::registry::RegistryHeader;
+use funtrace_format::ring::RingExcerpt;
 use nix::time::{ClockId, clock_getcpuclockid};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::policy::Usages;
+use super::sample::Sample;
+use super::window::{Activity, Load, Window};
 use super::{Choices, Patcher, Policy};
 use crate::code::Modules;
 use crate::process;
 
-/// We cull only after watching for this long, and seeing this many events.
-const MIN_WINDOW: Duration = Duration::from_millis(2);
-const MIN_EVENTS: u64 = 2000;
-/// A window with this much CPU time in it, and nothing to cull, shows that the process has settled.
-const FULL_WINDOW: Duration = Duration::from_millis(40);
-/// The kernel adds to a running thread's CPU time only at its ticks.
-const CPU_CLOCK_LAG: Duration = Duration::from_millis(4);
 /// We sample this many of the newest events, from this many of the busiest threads.
 const SAMPLED_EVENTS: u64 = 1 << 16;
 const SAMPLED_THREADS: usize = 8;
 
-const WAIT_WHILE_SETTLING: Duration = Duration::from_millis(1);
-const WAIT_WHEN_SETTLED: Duration = Duration::from_millis(10);
-const WAIT_WHEN_STUCK: Duration = Duration::from_millis(100);
+const SHORTEST_WAIT: Duration = Duration::from_millis(1);
+const WAIT_WHEN_STEADY: Duration = Duration::from_millis(100);
+const WAIT_WHEN_IDLE: Duration = Duration::from_millis(250);
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// In a steady process, we wait at least this many times as long as a look at it took.
+const WAIT_PER_LOOK: u32 = 500;
 
-/// The time since the last decision.
-struct Window {
-    began: Instant,
-    cpu: Duration,
-    /// The head of each thread's ring when the window began, by the thread's serial number.
-    heads: FxHashMap<u64, u64>,
+/// More than this many obstacles are not worth telling.
+pub const MAX_OBSTACLES: usize = 20;
+
+/// Something that should have been culled, and cannot be.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Obstacle {
+    /// A module that could be unloaded without warning while we write to it.
+    MayBeUnloaded { module: PathBuf },
+    /// A function that is dropped by name, and whose hooks cannot be found.
+    UnknownHooks { function: String },
 }
 
-/// What one thread has logged in the window.
-struct Activity {
-    place: Place,
-    head: u64,
-    events: u64,
+impl Obstacle {
+    pub fn notice(self) -> crate::Notice {
+        crate::Notice::TraceWarning(match self {
+            Obstacle::MayBeUnloaded { module } => format!(
+                "{} is not culled, because it could be unloaded meanwhile",
+                module.display()
+            ),
+            Obstacle::UnknownHooks { function } => {
+                format!("{function} is not culled, because its hooks cannot be found")
+            }
+        })
+    }
 }
 
 pub struct Session {
@@ -54,17 +61,23 @@ pub struct Session {
     /// `None` to cull only by name.
     policy: Option<Policy>,
     cpu_clock: Option<ClockId>,
+    /// The process's CPU time at the last step.
+    last_cpu: Option<Duration>,
     window: Window,
-    began: Instant,
+    /// When we began, or last culled something.
+    last_change: Instant,
     /// It went over the budget, and has not yet come down to the target.
     is_settling: bool,
+    /// The sum of the windows since the last change in which the process was busy.
+    measured: Load,
+    /// The most functions that the one at each address was seen to call. Culling hides them later.
+    most_callees: FxHashMap<u64, u32>,
     /// Functions dropped by name count as culled from this time on.
     drops_from: Ticks,
     /// The positions in `Choices::drop` of the patterns that have matched.
     pub matched_drops: FxHashSet<usize>,
+    pub obstacles: BTreeSet<Obstacle>,
     pub culled: usize,
-    /// The estimate in the last full window, as a fraction.
-    pub overhead: Option<f64>,
 }
 
 impl Session {
@@ -76,228 +89,180 @@ impl Session {
         policy: Option<Policy>,
         drops_from: Ticks,
     ) -> Session {
-        let mut session = Session {
+        let cpu_clock = clock_getcpuclockid(nix::unistd::Pid::from_raw(pid as i32)).ok();
+        Session {
+            window: Window::begin(&patcher, cpu_time(cpu_clock)),
             patcher,
             modules,
             choices,
             policy,
-            cpu_clock: clock_getcpuclockid(nix::unistd::Pid::from_raw(pid as i32)).ok(),
-            window: Window {
-                began: Instant::now(),
-                cpu: Duration::ZERO,
-                heads: FxHashMap::default(),
-            },
-            began: Instant::now(),
+            cpu_clock,
+            last_cpu: None,
+            last_change: Instant::now(),
             is_settling: false,
+            measured: Load::default(),
+            most_callees: FxHashMap::default(),
             drops_from,
             matched_drops: FxHashSet::default(),
+            obstacles: BTreeSet::new(),
             culled: 0,
-            overhead: None,
-        };
-        session.begin_window();
-        session
+        }
+    }
+
+    /// What the hooks that are left have cost, as a fraction of the rest of the process's CPU time.
+    /// It is unknown until the process has been busy for a while with nothing more to cull.
+    pub fn overhead(&self) -> Option<f64> {
+        self.measured.overhead(self.policy?)
+    }
+
+    /// Whether some hooks are recorded as culled and still wait to be switched off.
+    pub fn has_work_left(&self) -> bool {
+        self.patcher.has_unapplied_records()
     }
 
     /// Looks at new code, and culls what is dropped by name.
     pub fn update_code(&mut self, from_outside: bool) -> anyhow::Result<()> {
         let new = self.patcher.update_code(&self.modules, from_outside);
-        if new.is_empty() {
-            return Ok(());
-        }
-        self.patcher.apply_records();
-        let culled: FxHashSet<u64> = self.patcher.culled().collect();
         let mut dropped = Vec::new();
         for loaded in &new {
-            for function in loaded.functions().filter(|function| self.choices.drops(function)) {
-                self.matched_drops.extend(self.choices.matching_drops(function));
-                let address = loaded.address(function.start);
-                if !culled.contains(&address) {
-                    dropped.push(address);
+            self.most_callees.retain(|address, _| !loaded.addresses.contains(address));
+            if self.choices.drop.is_empty() {
+                continue;
+            }
+            for function in loaded.functions() {
+                if self.choices.drops(function) {
+                    self.matched_drops.extend(self.choices.matching_drops(function));
+                    dropped.push(loaded.address(function.start));
                 }
             }
         }
+        if dropped.is_empty() {
+            return self.patcher.apply_records();
+        }
+        dropped.iter().for_each(|&address| self.note_obstacle(address, true));
         self.culled += self.patcher.cull(&dropped, self.drops_from)?;
         Ok(())
     }
 
     /// Culls if there is reason to. Returns how soon to be called again.
     pub fn step(&mut self) -> anyhow::Result<Duration> {
+        let cpu = cpu_time(self.cpu_clock);
+        if self.last_cpu.replace(cpu) == Some(cpu) && !self.has_work_left() {
+            return Ok(self.next_wait(WAIT_WHEN_IDLE, Duration::ZERO));
+        }
         self.update_code(false)?;
         let (Some(policy), Some(header)) = (self.policy, self.patcher.header()) else {
-            return Ok(WAIT_WHEN_SETTLED);
+            return Ok(self.next_wait(WAIT_WHEN_STEADY, Duration::ZERO));
         };
-        let wall = self.window.began.elapsed();
-        let cpu = self.cpu_time().saturating_sub(self.window.cpu);
-        let threads = self.activity(&header);
-        let events: u64 = threads.iter().map(|thread| thread.events).sum();
-        let hook_nanos = events as f64 * policy.event_nanos;
-        // An upper bound on the CPU time, hooks included, so that we never cull more than is needed.
-        let busy = (wall * threads.len().max(1) as u32).max(cpu).min(cpu + CPU_CLOCK_LAG);
-        let busy_nanos = busy.as_nanos() as f64;
-        let limit = if self.is_settling {
+        let own_cpu = || cpu_time(Some(ClockId::CLOCK_THREAD_CPUTIME_ID));
+        let began = own_cpu();
+        let activity = self.window.activity(&self.patcher, &header, cpu_time(self.cpu_clock));
+        // Culling is for good, so a short window, which is noisy, may only bring it within the budget.
+        let limit = if self.is_settling && activity.is_full() {
             1.25 * policy.target()
         } else {
             policy.budget / (1.0 + policy.budget)
         };
+        let is_over = activity.hooks_exceed(limit, policy);
+        let newly_culled = if is_over { self.cull_hottest(policy, &header, &activity)? } else { 0 };
+        let look = own_cpu().saturating_sub(began);
 
-        let is_over = wall >= MIN_WINDOW && events >= MIN_EVENTS && hook_nanos > limit * busy_nanos;
-        let newly_culled =
-            if is_over { self.cull_hottest(policy, &header, threads, busy_nanos)? } else { 0 };
         if newly_culled > 0 {
-            self.is_settling = true;
-            self.overhead = None;
             self.culled += newly_culled;
-            self.begin_window();
-        } else if cpu >= FULL_WINDOW {
-            let own_nanos = (cpu.as_nanos() as f64 - hook_nanos).max(cpu.as_nanos() as f64 / 10.0);
-            if self.is_settling {
-                self.patcher.read_lines_ahead();
+            self.is_settling = true;
+            self.measured = Load::default();
+            self.last_change = Instant::now();
+            self.window = Window::begin(&self.patcher, cpu_time(self.cpu_clock));
+        } else if activity.is_full() {
+            if activity.is_busy() {
+                self.measured.add(activity.load);
+                if std::mem::take(&mut self.is_settling) {
+                    self.patcher.read_lines_ahead();
+                }
             }
-            self.is_settling = false;
-            self.overhead = Some(hook_nanos / own_nanos);
-            self.begin_window();
+            self.window = activity.next_window;
         }
-        let is_stuck = is_over && newly_culled == 0;
-        Ok(self.next_wait(is_stuck, wall))
+        Ok(self.next_wait(WAIT_WHEN_STEADY, look))
     }
 
-    /// We look often while the overhead is changing. `is_stuck` says that it is over the budget with
-    /// nothing left to cull, and then looking often would only add to it.
-    fn next_wait(&self, is_stuck: bool, window_age: Duration) -> Duration {
-        let is_changing = self.is_settling || self.began.elapsed() < FULL_WINDOW;
-        if is_stuck && !is_changing {
-            WAIT_WHEN_STUCK
-        } else if !is_stuck && is_changing && window_age < FULL_WINDOW {
-            WAIT_WHILE_SETTLING
-        } else {
-            WAIT_WHEN_SETTLED
-        }
+    /// We look often while the overhead is changing, and ever less often once it is not. `look` is
+    /// the CPU time of the last look, which is long with many threads or with nothing left to cull.
+    fn next_wait(&self, usual: Duration, look: Duration) -> Duration {
+        let unchanged = self.last_change.elapsed();
+        let affordable = (look * WAIT_PER_LOOK).min(unchanged / 4).min(LONGEST_WAIT);
+        (unchanged / 8).clamp(SHORTEST_WAIT, usual).max(affordable)
     }
 
-    fn cpu_time(&self) -> Duration {
-        self.cpu_clock
-            .and_then(|clock| clock.now().ok())
-            .map_or(self.began.elapsed(), Duration::from)
-    }
-
-    fn rings(&self, header: &RegistryHeader) -> impl Iterator<Item = ring::RingHeader> {
-        let places = header.read_rings(&self.patcher).unwrap_or_default();
-        places.into_iter().filter_map(|place| ring::RingHeader::read(&self.patcher, place))
-    }
-
-    fn begin_window(&mut self) {
-        let heads = self.patcher.header().map(|header| {
-            self.rings(&header).map(|ring| (ring.serial, ring.head.load(Relaxed))).collect()
-        });
-        self.window = Window {
-            began: Instant::now(),
-            cpu: self.cpu_time(),
-            heads: heads.unwrap_or_default(),
+    /// Notes why the function at `address` cannot be culled, if there is a reason to tell.
+    fn note_obstacle(&mut self, address: u64, is_named: bool) {
+        let Some((loaded, function)) = self.patcher.code.function_at(address) else { return };
+        let sites = loaded.module.sites(function);
+        let obstacle = match (sites.found.is_empty(), sites.is_partial && is_named) {
+            (true, true) => Obstacle::UnknownHooks { function: function.name() },
+            (false, _) if !self.patcher.can_patch(loaded) => {
+                Obstacle::MayBeUnloaded { module: loaded.module.path.clone() }
+            }
+            _ => return,
         };
-    }
-
-    /// The threads that have logged anything, the busiest first.
-    fn activity(&self, header: &RegistryHeader) -> Vec<Activity> {
-        let activity = self.rings(header).map(|ring| {
-            let head = ring.head.load(Relaxed);
-            let earlier = self.window.heads.get(&ring.serial);
-            Activity {
-                place: ring.place,
-                head,
-                events: head.saturating_sub(earlier.copied().unwrap_or(0)),
-            }
-        });
-        let mut threads: Vec<_> = activity.filter(|thread| thread.events > 0).collect();
-        threads.sort_by_key(|thread| std::cmp::Reverse(thread.events));
-        threads
+        if self.obstacles.len() < MAX_OBSTACLES {
+            self.obstacles.insert(obstacle);
+        }
     }
 
     fn cull_hottest(
         &mut self,
         policy: Policy,
         header: &RegistryHeader,
-        threads: Vec<Activity>,
-        busy_nanos: f64,
+        activity: &Activity,
     ) -> anyhow::Result<usize> {
+        // Should another module take the place of one that we are about to read, these records
+        // still fall within the time of the first.
+        let from = process::now();
         self.update_code(true)?;
-        let sampled = &threads[..threads.len().min(SAMPLED_THREADS)];
-        let events =
-            |threads: &[Activity]| threads.iter().map(|thread| thread.events).sum::<u64>() as f64;
+        let mut sample = self.sample(header, activity)?;
+        for (id, usage) in &mut sample.usages.0 {
+            if usage.callees > 0 || self.most_callees.contains_key(&sample.starts[id.0 as usize]) {
+                let most = self.most_callees.entry(sample.starts[id.0 as usize]).or_default();
+                *most = usage.callees.max(*most);
+                usage.callees = *most;
+            }
+        }
+        // A function that is on record can be hot again: in a child that was forked just before
+        // its hooks went off, or in a module that was reloaded unnoticed.
+        let chosen = policy.choose(&sample.usages, activity.busy_nanos(), |id| {
+            let start = sample.starts[id.0 as usize];
+            let function = self.patcher.code.function_at(start).map(|(_, function)| function);
+            if function.is_none_or(|function| self.choices.keeps(function)) {
+                return false;
+            }
+            let can_cull = self.patcher.can_cull(start);
+            if !can_cull {
+                self.note_obstacle(start, false);
+            }
+            can_cull
+        });
+        let addresses: Vec<u64> = chosen.iter().map(|id| sample.starts[id.0 as usize]).collect();
+        self.patcher.cull(&addresses, from)
+    }
+
+    fn sample(&self, header: &RegistryHeader, activity: &Activity) -> anyhow::Result<Sample> {
+        let sampled = &activity.threads[..activity.threads.len().min(SAMPLED_THREADS)];
+        let events_of_sampled: u64 = sampled.iter().map(|thread| thread.events).sum();
+        let scale = activity.load.events as f64 / events_of_sampled as f64;
         let mut sample = Sample::default();
         for thread in sampled {
             let from = thread.head - thread.events.min(SAMPLED_EVENTS);
             if let Some(excerpt) = RingExcerpt::read(&self.patcher, thread.place, from)? {
-                let stands_for = thread.events as f64 * events(&threads) / events(sampled);
-                sample.add(
-                    &self.patcher,
-                    header,
-                    &excerpt,
-                    stands_for / excerpt.slots.len().max(1) as f64,
-                );
+                // The thread has gone on since we counted its events, and those are in the excerpt.
+                let weight = thread.events as f64 * scale / excerpt.slots.len().max(1) as f64;
+                sample.add(&self.patcher, header, &excerpt, weight);
             }
         }
-        let culled: FxHashSet<u64> = self.patcher.culled().collect();
-        let chosen = policy.choose(&sample.usages, busy_nanos, |id| {
-            let start = sample.starts[id.0 as usize];
-            let function = self.patcher.code.function_at(start).map(|(_, function)| function);
-            !culled.contains(&start)
-                && function.is_some_and(|function| !self.choices.keeps(function))
-        });
-        let addresses: Vec<u64> = chosen.iter().map(|id| sample.starts[id.0 as usize]).collect();
-        self.patcher.cull(&addresses, process::now())
+        Ok(sample)
     }
 }
 
-/// Recent calls, summed up.
-#[derive(Default)]
-struct Sample {
-    usages: Usages,
-    /// The address of each function, by id.
-    starts: Vec<u64>,
-    callees: FxHashMap<u64, Callee>,
-}
-
-impl Sample {
-    fn callee(&mut self, patcher: &Patcher, address: u64) -> Callee {
-        if let Some(&known) = self.callees.get(&address) {
-            return known;
-        }
-        let start = patcher
-            .code
-            .function_at(address)
-            .map(|(loaded, function)| loaded.address(function.start));
-        let callee = match start.filter(|&start| start != address) {
-            Some(start) => self.callee(patcher, start),
-            None => {
-                self.starts.push(address);
-                Callee { id: FunctionId(self.starts.len() as u32 - 1), naming: Naming::None }
-            }
-        };
-        *self.callees.entry(address).or_insert(callee)
-    }
-
-    fn add(
-        &mut self,
-        patcher: &Patcher,
-        header: &RegistryHeader,
-        excerpt: &RingExcerpt,
-        weight: f64,
-    ) {
-        let nanos_per_tick = NANOS_PER_SECOND as f64 / header.rate() as f64;
-        let nanos =
-            |time: Ticks| Nanos((time.since(header.started) as f64 * nanos_per_tick) as u64);
-        let none = CulledFunctions::default();
-        let mut rebuilder = Rebuilder::new(&none, self.callee(patcher, 0), excerpt.slots.len() / 2);
-        for event in excerpt.events(&header.windows()) {
-            let callee = self.callee(patcher, event.address);
-            rebuilder.step(&Step {
-                kind: event.kind,
-                callee,
-                stack: event.stack,
-                time: nanos(event.time),
-            });
-        }
-        rebuilder.end_stretch(nanos(excerpt.until));
-        self.usages.add(&rebuilder.finish(), weight);
-    }
+/// Without a CPU clock, the time that has passed stands in for it.
+fn cpu_time(clock: Option<ClockId>) -> Duration {
+    clock.unwrap_or(ClockId::CLOCK_MONOTONIC).now().map_or(Duration::ZERO, Duration::from)
 }

@@ -67,8 +67,13 @@ impl Live {
         fs::read(self.folder.join("maps"))
     }
 
-    /// Writes even to code, as a debugger does.
-    pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
+    /// What the kernel told the program when it started it, such as where its headers are.
+    pub fn auxiliary_vector(&self) -> io::Result<Vec<u8>> {
+        fs::read(self.folder.join("auxv"))
+    }
+
+    /// For the runtime's own memory. Code can be unloaded, so only [`crate::patch`] may write to it.
+    pub(crate) fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
         self.memory.write_all_at(bytes, address)
     }
 

@@ -96,6 +96,14 @@ pub fn modules_loaded() -> u64 {
     find_in_modules(|module| Some(module.0.dlpi_adds)).unwrap_or(0)
 }
 
+/// The function that this copy of the runtime puts in each module's `on_unload` entry.
+pub fn unload_observer() -> u64 {
+    unsafe extern "C" {
+        fn funtrace_own_on_unload();
+    }
+    funtrace_own_on_unload as *const () as u64
+}
+
 /// The table of entry points (`entries.s`) of a runtime or of a stub.
 #[derive(Clone, Copy, PartialEq)]
 pub struct EntryTable {

@@ -1,19 +1,20 @@
 //! `run --cull` and `--drop`. Culling has a thread of its own, so that reading the rings never
 //! waits for a binary to be disassembled.
 
+use std::collections::BTreeSet;
 use std::ffi::CStr;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use funtrace_decoder::parallel::thread_builder;
 use rustc_hash::FxHashSet;
 
-use super::Mode;
 use crate::code::Modules;
-use crate::cull::{Choices, Patcher, Policy, Session};
+use crate::cull::{Choices, MAX_OBSTACLES, Obstacle, Patcher, Policy, Session};
 use crate::process::{ProcessId, Shared};
-use crate::trace_file::TraceFile;
+use crate::supervisor::Mode;
 use crate::{Failure, Notice, Notices};
 
 const WAIT_AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -25,33 +26,37 @@ enum Request {
 }
 
 /// Adds culling to another mode.
-pub struct WithCulling {
-    inner: Box<dyn Mode>,
+pub struct WithCulling<Inner> {
+    pub inner: Inner,
+    /// `None` if there is nothing to cull.
     requests: Option<Sender<Request>>,
     /// Until the first process comes. A thread that was started before the program would not have
     /// the signals blocked that the supervisor handles.
     unstarted: Option<(Culler, Receiver<Request>)>,
     thread: Option<JoinHandle<()>>,
     has_drops: bool,
-    modules: Arc<Modules>,
 }
 
-impl WithCulling {
+impl<Inner> WithCulling<Inner> {
     /// Without `is_auto`, only the functions that `choices` drops by name are culled.
     pub fn new(
-        inner: Box<dyn Mode>,
+        inner: Inner,
         modules: Arc<Modules>,
         choices: Choices,
         is_auto: bool,
         notices: Notices,
-    ) -> WithCulling {
+    ) -> WithCulling<Inner> {
         let has_drops = !choices.drop.is_empty();
+        if !is_auto && !has_drops {
+            return WithCulling { inner, requests: None, unstarted: None, thread: None, has_drops };
+        }
         let culler = Culler {
-            modules: modules.clone(),
+            modules,
             policy: is_auto.then(|| choices.policy()),
             choices,
             processes: Vec::new(),
             totals: Totals::default(),
+            obstacles: BTreeSet::new(),
             has_failed: false,
             notices,
         };
@@ -62,14 +67,24 @@ impl WithCulling {
             unstarted: Some((culler, receiver)),
             thread: None,
             has_drops,
-            modules,
         }
     }
 
-    fn send(&mut self, request: Request) {
+    /// Starts the thread when the first process, `pid`, comes.
+    fn start_thread(&mut self, pid: u32) {
         if let Some((culler, receiver)) = self.unstarted.take() {
-            self.thread = Some(thread::spawn(move || culler.serve(&receiver)));
+            let notices = culler.notices.clone();
+            match thread_builder().and_then(|new| new.spawn(move || culler.serve(&receiver))) {
+                Ok(thread) => self.thread = Some(thread),
+                Err(error) => {
+                    let error = anyhow::Error::new(error).context("cannot start a thread");
+                    notices.send(Notice::CannotCull { pid, error });
+                }
+            }
         }
+    }
+
+    fn send(&self, request: Request) {
         if let Some(requests) = &self.requests {
             // If the thread has died, the recording goes on without it.
             let _ = requests.send(request);
@@ -77,7 +92,7 @@ impl WithCulling {
     }
 }
 
-impl Mode for WithCulling {
+impl<Inner: Mode> Mode for WithCulling<Inner> {
     fn is_lossless(&self) -> bool {
         self.inner.is_lossless()
     }
@@ -86,36 +101,42 @@ impl Mode for WithCulling {
         self.inner.default_settings()
     }
 
+    fn start(&mut self, pid: u32) -> anyhow::Result<()> {
+        self.inner.start(pid)
+    }
+
     fn add_process(&mut self, process: &Shared) {
-        self.send(Request::Add(process.id(), Box::new(Patcher::of_shared(process))));
+        if self.requests.is_some() {
+            self.start_thread(process.pid);
+            self.send(Request::Add(process.id(), Box::new(Patcher::of_shared(process))));
+        }
         self.inner.add_process(process);
     }
 
-    fn keep_snapshot(&mut self, bytes: Vec<u8>, file: &mut TraceFile) -> anyhow::Result<()> {
-        self.inner.keep_snapshot(bytes, file)
+    fn keep_snapshot(&mut self, bytes: Vec<u8>) -> anyhow::Result<bool> {
+        self.inner.keep_snapshot(bytes)
     }
 
-    fn poll(&mut self, living: &[Shared], file: &mut TraceFile) -> anyhow::Result<Duration> {
-        self.inner.poll(living, file)
+    fn poll(&mut self, living: &[Shared]) -> anyhow::Result<Duration> {
+        self.inner.poll(living)
     }
 
-    fn remove_process(&mut self, process: &Shared, file: &mut TraceFile) -> anyhow::Result<()> {
+    fn remove_process(&mut self, process: &Shared) -> anyhow::Result<()> {
         let (done, wait_until_done) = mpsc::channel();
         self.send(Request::Remove(process.id(), done));
         if self.has_drops {
             let _ = wait_until_done.recv();
         }
-        self.inner.remove_process(process, file)
+        self.inner.remove_process(process)
     }
 
-    fn finish(&mut self, file: &mut TraceFile) -> Result<(), Failure> {
+    fn finish(&mut self) -> Result<(), Failure> {
         // Closing the channel ends the thread.
         self.requests = None;
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }
-        file.search.opened = self.modules.binaries();
-        self.inner.finish(file)
+        self.inner.finish()
     }
 }
 
@@ -130,6 +151,7 @@ struct Totals {
 struct CulledProcess {
     id: ProcessId,
     session: Session,
+    wait: Duration,
     next_step: Instant,
 }
 
@@ -140,6 +162,8 @@ struct Culler {
     policy: Option<Policy>,
     processes: Vec<CulledProcess>,
     totals: Totals,
+    /// Those that have been reported.
+    obstacles: BTreeSet<Obstacle>,
     has_failed: bool,
     notices: Notices,
 }
@@ -157,13 +181,17 @@ impl Culler {
                     Err(error) => self.report_failure(id, error),
                 },
                 Ok(Request::Remove(id, _done)) => self.remove(id),
-                Err(RecvTimeoutError::Timeout) => self.step(),
+                Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => break,
             }
+            // A stream of short-lived processes must not keep the others waiting.
+            self.step();
         }
         let Totals { culled, highest_overhead, matched_drops } = self.totals;
         if !self.has_failed || culled > 0 {
-            self.choices.warn_of_unmatched(&matched_drops);
+            self.choices
+                .unmatched_drops(&matched_drops)
+                .for_each(|notice| self.notices.send(notice));
             self.notices.send(Notice::Culled { functions: culled, overhead: highest_overhead });
         }
     }
@@ -177,20 +205,30 @@ impl Culler {
             self.policy,
             id.started,
         );
-        self.processes.push(CulledProcess { id, session, next_step: Instant::now() });
+        self.processes.push(CulledProcess {
+            id,
+            session,
+            wait: Duration::ZERO,
+            next_step: Instant::now(),
+        });
     }
 
     fn step(&mut self) {
         let mut failures = Vec::new();
+        let mut obstacles = Vec::new();
         for process in &mut self.processes {
-            if process.next_step <= Instant::now() {
+            // Those that are nearly due go along, so that many processes share one wake-up.
+            if process.next_step <= Instant::now() + process.wait / 2 {
                 let wait = process.session.step().unwrap_or_else(|error| {
                     failures.push((process.id, error));
                     WAIT_AFTER_FAILURE
                 });
+                process.wait = wait;
                 process.next_step = Instant::now() + wait;
+                obstacles.extend(process.session.obstacles.difference(&self.obstacles).cloned());
             }
         }
+        self.report_obstacles(obstacles);
         for (id, error) in failures {
             self.report_failure(id, error);
         }
@@ -206,10 +244,19 @@ impl Culler {
             let _ = session.update_code(false);
         }
         self.totals.culled += session.culled;
-        if session.overhead > self.totals.highest_overhead {
-            self.totals.highest_overhead = session.overhead;
+        if session.overhead() > self.totals.highest_overhead {
+            self.totals.highest_overhead = session.overhead();
         }
+        self.report_obstacles(session.obstacles);
         self.totals.matched_drops.extend(session.matched_drops);
+    }
+
+    fn report_obstacles(&mut self, obstacles: impl IntoIterator<Item = Obstacle>) {
+        for obstacle in obstacles {
+            if self.obstacles.len() < MAX_OBSTACLES && self.obstacles.insert(obstacle.clone()) {
+                self.notices.send(obstacle.notice());
+            }
+        }
     }
 
     /// Only the first is reported, since the others as a rule have the same cause.

@@ -2,9 +2,11 @@
 
 use std::ffi::CStr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Mode as FileMode;
+use crate::code::Modules;
 use crate::process::Shared;
 use crate::supervisor::Mode;
 use crate::trace_file::{TraceFile, output_path};
@@ -15,6 +17,8 @@ pub struct WithFile {
     pub file: TraceFile,
     inner: Box<dyn FileMode>,
     output: Option<PathBuf>,
+    /// Those that were read for culling or following need not be read again for their names.
+    modules: Arc<Modules>,
     notices: Notices,
 }
 
@@ -23,11 +27,12 @@ impl WithFile {
     pub fn open(
         inner: Box<dyn FileMode>,
         output: Option<&Path>,
+        modules: Arc<Modules>,
         notices: Notices,
     ) -> anyhow::Result<WithFile> {
         // The path may depend on the pid, but a bad one should stop us before the program starts.
         let file = TraceFile::open(output_path(output, 0), &notices)?;
-        Ok(WithFile { file, inner, output: output.map(Path::to_owned), notices })
+        Ok(WithFile { file, inner, output: output.map(Path::to_owned), modules, notices })
     }
 }
 
@@ -66,6 +71,7 @@ impl Mode for WithFile {
     }
 
     fn finish(&mut self) -> Result<(), Failure> {
+        self.file.search.opened.extend(self.modules.binaries());
         let finished = self.inner.finish(&mut self.file);
         let embedded = if self.file.is_empty() { Ok(()) } else { self.file.embed_names() };
         finished?;
