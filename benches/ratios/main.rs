@@ -7,6 +7,7 @@ mod decode;
 mod digest;
 mod following;
 mod hooks;
+mod idle;
 mod measure;
 mod report;
 mod snapshots;
@@ -28,6 +29,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("thread-states", thread_states::run),
     ("tui", tui::run),
     ("following", following::run),
+    ("idle", idle::run),
     ("workloads", workloads::run),
 ];
 

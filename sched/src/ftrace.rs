@@ -72,8 +72,10 @@ impl Drop for Instance {
 }
 
 pub struct Ftrace {
-    /// First, because an instance cannot be removed while it is open.
+    /// The files come first, because an instance cannot be removed while one is open.
     pipe: OwnedFd,
+    /// Closing it stops the tracing, which a killed supervisor would otherwise leave on.
+    _free_buffer: Option<OwnedFd>,
     _instance: Instance,
     /// What has been read, of which `filled` bytes are not yet a whole line.
     text: Vec<u8>,
@@ -99,7 +101,11 @@ impl Ftrace {
         pids.sort_unstable();
         instance.set(c"set_event_pid", &list)?;
         instance.set(c"set_event", EVENTS.as_bytes())?;
+        let stops_on_close =
+            scope == Scope::Children && instance.set(c"trace_options", b"disable_on_free").is_ok();
+        let free_buffer = stops_on_close.then(|| instance.open(c"free_buffer", OFlags::WRONLY));
         Ok(Ftrace {
+            _free_buffer: free_buffer.and_then(Result::ok),
             pipe: instance.open(c"trace_pipe", OFlags::NONBLOCK)?,
             _instance: instance,
             text: zeroed(READ_BYTES).map_err(no_memory)?,
