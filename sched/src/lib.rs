@@ -37,6 +37,8 @@ pub enum Scope {
     OwnProcess,
     /// The programs that the opening thread goes on to start, and their descendants.
     Children,
+    /// The threads of the process with this pid, now and later. Only perf can watch them.
+    Process(u32),
 }
 
 enum Backend {
@@ -61,7 +63,7 @@ const MANY_EVENTS: usize = 2000;
 impl Source {
     pub fn open(choice: Sched, scope: Scope, clock: fn() -> ClockPair) -> Result<Source> {
         // In a traced process, the runtime holds back the calls that a seccomp filter forbids.
-        let needs_check = scope == Scope::Children && choice != Sched::Off;
+        let needs_check = scope != Scope::OwnProcess && choice != Sched::Off;
         let filter = needs_check.then(|| Inherited::find(|| true)).flatten();
         let check = |calls: &[c_long]| {
             let allows = |&number| filter.is_none_or(|it| it.allows(&Syscall::new(number, &[])));
@@ -77,6 +79,7 @@ impl Source {
         };
         let backend = match (choice, scope) {
             (Sched::Off, _) => Err(Errno::CANCELED),
+            (_, Scope::Process(_)) => perf(),
             (Sched::Ftrace, _) => ftrace(),
             (Sched::Perf | Sched::Quick, _) => perf(),
             (Sched::Auto, Scope::OwnProcess) => perf().or_else(|_| ftrace()),

@@ -77,7 +77,7 @@ impl Perf {
         let (tids, cpus) = (sys::first_threads(scope)?, sys::cpus()?);
         let mut size = budget.buffer_size(cpus.len()).ok_or(Errno::PERM)?;
         let mut flags = match scope {
-            Scope::OwnProcess => INHERIT_THREAD,
+            Scope::OwnProcess | Scope::Process(_) => INHERIT_THREAD,
             Scope::Children => DISABLED | ENABLE_ON_EXEC,
         };
         loop {

@@ -80,6 +80,10 @@ pub fn numbered_entries(directory: impl AsFd, prefix: &str) -> Result<Vec<u32>> 
 
 /// The threads to watch. Those that they start are watched too.
 pub fn first_threads(scope: Scope) -> Result<Vec<u32>> {
+    if let Scope::Process(pid) = scope {
+        let path = Path::new(format_args!("/proc/{pid}/task"))?;
+        return numbered_entries(open_in(rustix::fs::CWD, path.as_c_str(), OFlags::DIRECTORY)?, "");
+    }
     let (mut tids, own) = (Vec::new(), tid());
     if scope == Scope::OwnProcess
         && let Ok(tasks) = open_in(rustix::fs::CWD, c"/proc/self/task", OFlags::DIRECTORY)

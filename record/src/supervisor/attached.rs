@@ -1,5 +1,5 @@
 //! The event loop for a process that is already running. It does not know of us, so we look for
-//! its traced descendants ourselves. Each collects its own scheduler events.
+//! its traced descendants ourselves. As a rule each collects its own scheduler events.
 
 use std::os::fd::AsFd;
 use std::time::Duration;
@@ -11,6 +11,7 @@ use super::descendants::Descendants;
 use super::descriptors;
 use super::missed::MissCause;
 use super::mode::Mode;
+use super::orphans::Orphans;
 use super::recorder::Recorder;
 use super::signals::Signals;
 use crate::Notices;
@@ -38,6 +39,7 @@ pub fn attach(pid: u32, mode: &mut dyn Mode, notices: &Notices) -> anyhow::Resul
     let mut supervisor = Supervisor {
         recorder: Recorder::new(mode, notices)?,
         descendants: Descendants::of(pid, Duration::ZERO),
+        orphans: Orphans::default(),
     };
     match Shared::attach(pid, live) {
         Ok(process) => {
@@ -61,6 +63,7 @@ pub fn attach(pid: u32, mode: &mut dyn Mode, notices: &Notices) -> anyhow::Resul
 struct Supervisor<'a> {
     recorder: Recorder<'a>,
     descendants: Descendants,
+    orphans: Orphans,
 }
 
 impl Supervisor<'_> {
@@ -69,6 +72,7 @@ impl Supervisor<'_> {
             for process in self.search() {
                 self.add_process(process);
             }
+            self.orphans.drain();
             self.recorder.poll();
             self.recorder.wait([signals.as_fd()].into_iter(), Duration::MAX);
             while let Some(signal) = signals.receive() {
@@ -77,9 +81,12 @@ impl Supervisor<'_> {
                 }
                 self.recorder.snapshot_all();
             }
-            if self.recorder.refresh_if_due() && root.has_ended() {
-                self.recorder.living.mark_ended(root.pid, None);
-                return Detached::ProcessEnded;
+            if self.recorder.refresh_if_due() {
+                if root.has_ended() {
+                    self.recorder.living.mark_ended(root.pid, None);
+                    return Detached::ProcessEnded;
+                }
+                self.orphans.adopt_new(self.recorder.living.all());
             }
             self.remove_processes(|process| process.ended.is_some());
         }
@@ -107,6 +114,7 @@ impl Supervisor<'_> {
 
     fn remove_processes(&mut self, matches: impl Fn(&Shared) -> bool) {
         while let Some(process) = self.recorder.living.remove(&matches) {
+            self.orphans.remove(&process);
             self.recorder.remove_process(&process);
         }
     }

@@ -2,20 +2,18 @@
 //! written to its scheduler log, so that it needs no thread of its own for that.
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
-use funtrace_format::registry::RegistryHeader;
-use funtrace_format::schedule::{SchedEvent, SchedKind, SchedLog, TimeWindow};
+use funtrace_format::schedule::{SchedEvent, SchedKind, TimeWindow};
 use funtrace_format::settings::{FTRACE_EVENTS_IN_BUF, SCHED, Sched};
 use funtrace_sched::{Scope, Source};
 use rustc_hash::FxHashMap;
 
+use super::sched_log::{LogMemory, LogWriter};
 use crate::environment::read_variable;
-use crate::process::{self, HeaderPage, Shared};
+use crate::process::{self, HeaderPage, Live, Shared};
 use crate::{Notice, Notices};
 
 /// A process's first events come before its registration does, so this many are kept.
@@ -47,6 +45,30 @@ impl SchedCollector {
                 None
             }
         };
+        SchedCollector::with_router(router)
+    }
+
+    /// Takes over the log of a running process that nobody else writes.
+    pub fn of_orphan(process: &Shared) -> Option<SchedCollector> {
+        let live = Live::open_for_patching(process.pid).ok()?;
+        let header = process.current_header()?;
+        // If its own thread has ever written, that thread is only stopped.
+        let has_own_thread = live.has_private_rings() && header.schedule.until().0 != 0;
+        if has_own_thread || !has_our_tids(process) {
+            return None;
+        }
+        let scope = Scope::Process(process.pid);
+        let mut router =
+            Router::new(Source::open(chosen_source(), scope, process::clock_pair).ok()?);
+        let gap = SchedEvent::loss(header.schedule.until().max(header.started), process::now());
+        let log = LogWriter { header, memory: LogMemory::Live(live), unwritten: vec![gap] };
+        router.logs.insert(process.pid, log);
+        let mut collector = SchedCollector::with_router(Some(router));
+        collector.start();
+        Some(collector)
+    }
+
+    fn with_router(router: Option<Router>) -> SchedCollector {
         let state = State { router: Mutex::new(router), closed: Condvar::new() };
         SchedCollector { state: Arc::new(state), thread: None }
     }
@@ -107,6 +129,11 @@ fn chosen_source() -> Sched {
     }
 }
 
+/// A process in a PID namespace of its own logs other tids than the events have.
+fn has_our_tids(process: &Shared) -> bool {
+    process.header.pid == u64::from(process.pid)
+}
+
 impl State {
     fn lock(&self) -> MutexGuard<'_, Option<Router>> {
         self.router.lock().unwrap_or_else(PoisonError::into_inner)
@@ -159,11 +186,11 @@ impl Router {
         let Some(header) = process.current_header() else { return };
         let Some(memfd) = process.memfd().cloned() else { return };
         let Ok(header_page) = HeaderPage::map(process, header.place) else { return };
-        // A process in a PID namespace of its own logs other tids than the events have.
-        if header.pid != u64::from(process.pid) {
+        if !has_our_tids(process) {
             return;
         }
-        let mut log = LogWriter { header, header_page, memfd, unwritten: Vec::new() };
+        let memory = LogMemory::Memfd { file: memfd, header_page };
+        let mut log = LogWriter { header, memory, unwritten: Vec::new() };
         for event in &self.recent {
             log.add_if_relevant(event);
         }
@@ -204,42 +231,5 @@ impl Router {
             self.recent_window.from = dropped.time;
         }
         self.recent_window.to = window.to;
-    }
-}
-
-/// Writes to one process's scheduler log.
-struct LogWriter {
-    header: RegistryHeader,
-    /// Every drain writes here, so this spares a system call for each idle process.
-    header_page: HeaderPage,
-    memfd: Arc<File>,
-    unwritten: Vec<SchedEvent>,
-}
-
-impl LogWriter {
-    /// In a log, the threads of all other processes have the pid 0.
-    fn add_if_relevant(&mut self, event: &SchedEvent) {
-        let mut event = *event;
-        for task in [&mut event.task, &mut event.other] {
-            if u64::from(task.pid) != self.header.pid {
-                task.pid = 0;
-            }
-        }
-        let is_relevant =
-            event.kind == SchedKind::LOSS || event.subjects().any(|task| task.pid != 0);
-        if is_relevant && event.time >= self.header.started {
-            self.unwritten.push(event);
-        }
-    }
-
-    fn flush(&mut self, window: TimeWindow) {
-        let window = TimeWindow { from: window.from.max(self.header.started), ..window };
-        SchedLog::append(&self.header, &self.unwritten, window, |place, bytes| {
-            let offset = place.offset.wrapping_sub(self.header.place.offset) as usize;
-            if self.header_page.store_words(offset, bytes).is_none() {
-                let _ = self.memfd.write_all_at(bytes, place.offset);
-            }
-        });
-        self.unwritten.clear();
     }
 }
