@@ -10,8 +10,9 @@ use super::mode::Mode;
 use crate::process::{self, Shared};
 use crate::{Failure, Notice, Notices};
 
-/// How often each process is checked for libraries that it has loaded, and for an `exec`.
-const REFRESH_PERIOD: Duration = Duration::from_millis(100);
+const SHORTEST_REFRESH_PERIOD: Duration = Duration::from_millis(100);
+const LONGEST_REFRESH_PERIOD: Duration = Duration::from_millis(500);
+const REFRESH_PERIOD_PER_PROCESS: Duration = Duration::from_millis(2);
 /// Any more missed processes are only counted.
 const MAX_NAMED: usize = 5;
 
@@ -48,12 +49,18 @@ impl<'a> Recorder<'a> {
 
     /// Waits for a process to end, for one of `others` to be readable, or for the next poll.
     pub fn wait<'b>(&mut self, others: impl Iterator<Item = BorrowedFd<'b>>, at_most: Duration) {
-        self.living.wait(others, self.next_wait.min(at_most).min(REFRESH_PERIOD));
+        self.living.wait(others, self.next_wait.min(at_most).min(self.refresh_period()));
+    }
+
+    /// How often each process is checked for libraries that it has loaded, and for an `exec`.
+    fn refresh_period(&self) -> Duration {
+        let period = REFRESH_PERIOD_PER_PROCESS * self.living.all().len() as u32;
+        period.clamp(SHORTEST_REFRESH_PERIOD, LONGEST_REFRESH_PERIOD)
     }
 
     /// Returns whether it was time.
     pub fn refresh_if_due(&mut self) -> bool {
-        let is_due = self.last_refresh.elapsed() >= REFRESH_PERIOD;
+        let is_due = self.last_refresh.elapsed() >= self.refresh_period();
         if is_due {
             self.living.refresh();
             self.last_refresh = Instant::now();
@@ -63,7 +70,7 @@ impl<'a> Recorder<'a> {
 
     pub fn poll(&mut self) {
         let polled = self.mode.poll(self.living.all());
-        self.next_wait = self.report_failure(polled).unwrap_or(REFRESH_PERIOD);
+        self.next_wait = self.report_failure(polled).unwrap_or(Duration::MAX);
     }
 
     pub fn add_process(&mut self, process: Shared) -> &Shared {
