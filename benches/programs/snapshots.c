@@ -9,7 +9,9 @@
 enum { RING_BYTES = 1 << 20, RING_CALLS = RING_BYTES / 32 };
 
 static volatile int sink;
-static char ring[RING_BYTES], copies[2][RING_BYTES];
+static char ring[RING_BYTES];
+// Like the memory of a snapshot, each is written in every other round, and so is no warmer.
+static char copies[4][RING_BYTES];
 
 __attribute__((noinline)) void leaf(void) { sink++; }
 
@@ -21,7 +23,7 @@ NOFUNTRACE static uint64_t time_memcpy(void) {
     static int turn;
     memset(ring, ++turn, RING_BYTES);
     uint64_t start = funtrace_time();
-    memcpy(copies[turn % 2], ring, RING_BYTES);
+    memcpy(copies[turn % 4], ring, RING_BYTES);
     __asm__ volatile("" : : "r"(copies) : "memory");
     return funtrace_time() - start;
 }

@@ -8,7 +8,13 @@ const ROUNDS: usize = 2000;
 pub fn run() {
     let sandbox = Sandbox::new();
     sandbox.funtrace("cc gcc -O2 -o program").arg(program("snapshots.c")).succeeds();
-    let printed = sandbox.command("./program").arg(ROUNDS.to_string()).succeeds().stdout;
+    report(&sandbox, "./program");
+    print_line("  under funtrace run:");
+    report(&sandbox, "funtrace run -o run.raw ./program");
+}
+
+fn report(sandbox: &Sandbox, command: &str) {
+    let printed = sandbox.shell(&format!("{command} {ROUNDS}")).succeeds().stdout;
     for (file, expected) in [("whole.raw", 32_000..=32_768), ("recent.raw", 100..=100)] {
         std::fs::rename(sandbox.path(file), sandbox.path("funtrace.raw")).unwrap();
         let found = calls(&sandbox.trace()).count();

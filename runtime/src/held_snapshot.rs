@@ -12,6 +12,7 @@ use funtrace_format::buffer::OutOfMemory;
 use funtrace_format::clock::Ticks;
 use rustix_futex_sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
+use crate::clock;
 use crate::os::allowance::memory_allowance;
 use crate::os::memory::{AtomicRef, try_box};
 use crate::raw_snapshot::RawSnapshot;
@@ -37,6 +38,7 @@ impl State {
 
 /// How many spares of each kind are kept.
 const MAX_SPARES: usize = 4;
+const SCHEDULE_TIMEOUT_SECONDS: u64 = 2;
 
 static FIRST: AtomicRef<HeldSnapshot> = AtomicRef::none();
 /// A held snapshot may lack its scheduler events.
@@ -114,16 +116,15 @@ impl HeldSnapshot {
 
     pub fn free(&self) {
         let mut state = State::spare_for(self.contents().window.from);
-        let bytes = self.contents().memory_size();
-        let is_kept = has_room_for_spare(state, bytes);
-        if let Some(mut contents) = self.contents.try_write() {
-            *contents.schedule.get_mut() = None;
-            if !is_kept {
-                *contents = RawSnapshot::new(contents.registry);
-                state = State::Empty;
-            }
+        let mut bytes = self.contents().memory_size();
+        if !has_room_for_spare(state, bytes)
+            && let Some(mut contents) = self.contents.try_write()
+        {
+            *contents = RawSnapshot::new(contents.registry);
+            state = State::Empty;
+            bytes = 0;
         }
-        self.spare_bytes.store(self.contents().memory_size(), Relaxed);
+        self.spare_bytes.store(bytes, Relaxed);
         self.state.store(state as u8, Release);
     }
 }
@@ -141,18 +142,26 @@ fn has_room_for_spare(kind: State, bytes: usize) -> bool {
     fits
 }
 
+pub fn is_schedule_wanted() -> bool {
+    IS_SCHEDULE_WANTED.load(Acquire)
+}
+
 /// Gives the held snapshots their scheduler events, once the process's ring of those has them.
-pub fn keep_schedules(registry: &OwnRegistry) {
+/// Returns whether any may have lacked them.
+pub fn keep_schedules(registry: &OwnRegistry) -> bool {
     if !IS_SCHEDULE_WANTED.swap(false, AcqRel) {
-        return;
+        return false;
     }
+    let timeout = SCHEDULE_TIMEOUT_SECONDS * registry.header().rate();
+    let until = registry.header().schedule.until();
     for snapshot in all().filter(|snapshot| snapshot.is(State::Held)) {
         match snapshot.contents.try_read() {
             Some(contents) if !ptr::eq(contents.registry, registry) => {}
-            Some(contents) if contents.window.to <= registry.header().schedule.until() => {
-                contents.keep_schedule();
-            }
+            Some(contents) if contents.window.to <= until => contents.keep_schedule(),
+            // No events will come if the supervisor has no source of them, or has gone.
+            Some(contents) if clock::now().since(contents.window.to) > timeout => {}
             _ => IS_SCHEDULE_WANTED.store(true, Release),
         }
     }
+    true
 }

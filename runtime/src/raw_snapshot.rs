@@ -24,8 +24,14 @@ pub struct RawSnapshot {
     thread_count: usize,
     pub culling_count: usize,
     pub shortfalls: Shortfalls,
-    /// `None` until the scheduler events have come from the kernel.
-    pub schedule: Mutex<Option<SchedExcerpt>>,
+    schedule: Mutex<KeptSchedule>,
+}
+
+#[derive(Default)]
+struct KeptSchedule {
+    /// Until then `excerpt` is an earlier snapshot's, as unmapping that takes longer than a snapshot.
+    is_ready: bool,
+    excerpt: SchedExcerpt,
 }
 
 impl RawSnapshot {
@@ -37,7 +43,7 @@ impl RawSnapshot {
             thread_count: 0,
             culling_count: 0,
             shortfalls: Shortfalls::default(),
-            schedule: Mutex::new(None),
+            schedule: Mutex::new(KeptSchedule::default()),
         }
     }
 
@@ -56,12 +62,14 @@ impl RawSnapshot {
         self.registry = table.registry();
         self.culling_count = self.registry.header().culling_count.load(Acquire) as usize;
         self.shortfalls = self.registry.header().shortfalls.clone();
-        *self.schedule.get_mut() = None;
+        self.schedule.get_mut().is_ready = false;
         Ok(())
     }
 
     pub fn memory_size(&self) -> usize {
-        self.excerpts.iter().map(RawExcerpt::memory_size).sum()
+        let events =
+            self.schedule.try_lock().map_or(0, |kept| size_of_val(&kept.excerpt.events[..]));
+        events + self.excerpts.iter().map(RawExcerpt::memory_size).sum::<usize>()
     }
 
     /// Each thread's excerpt, in the form that `convert` gives it.
@@ -77,17 +85,27 @@ impl RawSnapshot {
     }
 
     /// Its scheduler events, as far as the process's ring of them has them now.
-    pub fn read_schedule(&self) -> Result<SchedExcerpt, OutOfMemory> {
+    fn read_schedule(&self) -> Result<SchedExcerpt, OutOfMemory> {
         let threads = self.threads(|excerpt| Ok(excerpt.without_slots()))?;
         read_schedule(self.registry, self.registry.header(), &threads, self.window)
     }
 
     /// Saves its scheduler events from being overwritten, unless that has been done or is under way.
     pub fn keep_schedule(&self) {
-        if let Some(mut schedule) = self.schedule.try_lock()
-            && schedule.is_none()
+        if let Some(mut kept) = self.schedule.try_lock()
+            && !kept.is_ready
+            && let Ok(excerpt) = self.read_schedule()
         {
-            *schedule = self.read_schedule().ok();
+            *kept = KeptSchedule { is_ready: true, excerpt };
+        }
+    }
+
+    /// A forked child must not wait, since another thread may have held the lock at the fork.
+    pub fn schedule(&self, may_wait: bool) -> Result<SchedExcerpt, OutOfMemory> {
+        let kept = if may_wait { Some(self.schedule.lock()) } else { self.schedule.try_lock() };
+        match kept.filter(|kept| kept.is_ready) {
+            Some(kept) => kept.excerpt.try_clone(),
+            None => self.read_schedule(),
         }
     }
 }

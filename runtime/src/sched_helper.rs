@@ -1,5 +1,6 @@
-//! The thread that moves scheduler events from the kernel to this process's ring of them. Under
-//! `funtrace run` there is no such thread, because the supervisor does its work.
+//! The thread that moves scheduler events from the kernel to this process's ring of them, and from
+//! there to the snapshots that the program holds. Under `funtrace run` the supervisor does the first
+//! part, so the thread starts only with the first such snapshot.
 
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -14,6 +15,8 @@ use funtrace_seccomp::FORBIDDEN;
 use rustix::io::{Errno, Result};
 use rustix_futex_sync::Mutex;
 
+use crate::clock;
+use crate::held_snapshot::{self, HeldSnapshot};
 use crate::os::credentials::Credentials;
 use crate::os::files::read_file;
 use crate::os::syscalls::{self, Job, SignalsBlocked};
@@ -21,11 +24,13 @@ use crate::os::{filters, futex};
 use crate::registry::OwnRegistry;
 use crate::runtime::Runtime;
 use crate::warn::WarnOnce;
-use crate::{clock, held_snapshot};
 
 /// Setting up and removing an ftrace instance takes seconds on a busy machine. A helper that takes
 /// longer than this has been killed by a sandbox, or is held by a debugger.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+/// Under a supervisor, how often the helper looks whether a snapshot's events have come.
+const SUPERVISED_PERIOD: Duration = Duration::from_millis(10);
+const IDLE_TIME: Duration = Duration::from_secs(1);
 
 /// What other threads ask of the helper, which drains the kernel's buffers first in any case.
 #[derive(Clone, Copy)]
@@ -47,6 +52,9 @@ pub struct SchedHelper {
     request: AtomicU32,
     open_error: AtomicI32,
     must_stop_at_exit: AtomicBool,
+    has_snapshots: AtomicBool,
+    /// It has nothing to do until the next snapshot wakes it.
+    is_idle: AtomicBool,
     credentials: Mutex<Credentials>,
 }
 
@@ -60,14 +68,21 @@ impl SchedHelper {
             request: AtomicU32::new(0),
             open_error: AtomicI32::new(0),
             must_stop_at_exit: AtomicBool::new(false),
+            has_snapshots: AtomicBool::new(false),
+            is_idle: AtomicBool::new(false),
             credentials: Mutex::new(Credentials::NONE),
         }
+    }
+
+    fn is_supervised(&self) -> bool {
+        self.runtime.settings.supervisor.is_some()
     }
 
     /// Returns once events are being recorded, or cannot be.
     pub fn start(&'static self) {
         static FAILED: WarnOnce = WarnOnce::new();
-        if !self.registry.has_sched_ring() || self.runtime.settings.supervisor.is_some() {
+        let is_needed = !self.is_supervised() || self.has_snapshots.load(Relaxed);
+        if !self.registry.has_sched_ring() || !is_needed {
             return;
         }
         let _asking = self.asking.lock();
@@ -85,9 +100,26 @@ impl SchedHelper {
         };
         if let choice @ (Sched::Ftrace | Sched::Perf) = self.choice()
             && error != 0
+            && !self.is_supervised()
         {
             let reason = funtrace_sched::explain(choice, Errno::from_raw_os_error(error));
             FAILED.warn(format_args!("no thread states: {reason}"));
+        }
+    }
+
+    /// Sees to it that a snapshot which was just taken gets its events before they are overwritten.
+    pub fn attend_to(&'static self, snapshot: &HeldSnapshot) {
+        if !self.is_supervised() || !self.registry.has_sched_ring() {
+            return;
+        }
+        if !self.has_snapshots.swap(true, Relaxed) {
+            self.start();
+        }
+        if self.tid.load(Acquire) == 0 {
+            self.drain();
+            snapshot.contents().keep_schedule();
+        } else if self.is_idle.swap(false, AcqRel) {
+            futex::wake_all(&self.request);
         }
     }
 
@@ -174,26 +206,33 @@ impl SchedHelper {
         }
     }
 
-    fn open_source(&self) -> Result<Source> {
+    fn open_source(&self) -> Result<Option<Source>> {
         const HIGHEST_PRIORITY: i32 = -20;
         // This thread lasts, so it must not keep the program's pipes open.
         syscalls::unshare_descriptors(0)?;
         let _ = rustix::thread::set_name(c"funtrace-sched");
+        if self.is_supervised() {
+            return Ok(None);
+        }
         let _ =
             rustix::process::setpriority_process(Some(rustix::thread::gettid()), HIGHEST_PRIORITY);
-        Source::open(self.choice(), Scope::OwnProcess, clock::pair)
+        Source::open(self.choice(), Scope::OwnProcess, clock::pair).map(Some)
     }
 
     /// Drains the source and answers requests. The last request is left for the caller to answer.
-    fn serve(&self, mut source: Source) {
-        self.note_unwatched_time();
+    fn serve(&self, mut source: Option<Source>) {
+        if source.is_some() {
+            self.note_unwatched_time();
+        }
         let mut events = Vec::new();
         let mut idle = Duration::ZERO;
         loop {
             let request = self.request.load(Acquire);
-            let window = source.drain(&mut events);
-            self.registry.add_sched_events(&events, window);
-            held_snapshot::keep_schedules(self.registry);
+            if let Some(source) = &mut source {
+                let window = source.drain(&mut events);
+                self.registry.add_sched_events(&events, window);
+            }
+            let had_work = held_snapshot::keep_schedules(self.registry);
             let must_stop = request == Request::Stop as u32
                 || (request == Request::CopyCredentials as u32 && !self.credentials.lock().adopt());
             if must_stop {
@@ -202,8 +241,10 @@ impl SchedHelper {
             if request != 0 {
                 self.answer();
             }
-            idle = if events.is_empty() { idle + source.period() } else { Duration::ZERO };
-            if idle >= Duration::from_secs(1) {
+            let usual = if had_work { SUPERVISED_PERIOD } else { IDLE_TIME };
+            let period = source.as_ref().map_or(usual, Source::period);
+            idle = if events.is_empty() { idle + period } else { Duration::ZERO };
+            if idle >= IDLE_TIME {
                 idle = Duration::ZERO;
                 if let Some(status) = exit_status_if_alone() {
                     drop(source);
@@ -213,7 +254,10 @@ impl SchedHelper {
                     syscalls::exit_process(libc::WEXITSTATUS(status));
                 }
             }
-            futex::wait_for_change(&self.request, 0, source.period());
+            self.is_idle.swap(!had_work, AcqRel);
+            if had_work || source.is_some() || !held_snapshot::is_schedule_wanted() {
+                futex::wait_for_change(&self.request, 0, period);
+            }
         }
     }
 }
@@ -222,7 +266,8 @@ impl Job for SchedHelper {
     fn run(&self) {
         match self.open_source() {
             Ok(source) => {
-                self.must_stop_at_exit.store(source.must_be_dropped(), Relaxed);
+                self.must_stop_at_exit
+                    .store(source.as_ref().is_some_and(Source::must_be_dropped), Relaxed);
                 self.tid.store(syscalls::tid(), Release);
                 self.serve(source);
                 self.tid.store(0, Release);

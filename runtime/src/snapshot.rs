@@ -28,11 +28,7 @@ pub fn take(since: Ticks) -> Option<&'static HeldSnapshot> {
     let process = Process::open()?;
     process.collector.run_before_snapshot(&process.rings);
     let snapshot = or_warn(HeldSnapshot::take(&process.rings, since))?;
-    // Under a supervisor, there is no thread of ours to fetch the scheduler events later.
-    if process.runtime.settings.supervisor.is_some() && process.registry.has_sched_ring() {
-        process.sched_helper.drain();
-        snapshot.contents().keep_schedule();
-    }
+    process.sched_helper.attend_to(snapshot);
     Some(snapshot)
 }
 
@@ -72,11 +68,7 @@ fn complete(raw: &RawSnapshot) -> Result<Option<Snapshot>, OutOfMemory> {
     }
     snapshot.cullings.truncate(raw.culling_count);
     snapshot.header.shortfalls = raw.shortfalls.clone();
-    let kept = if taker.is_some() { Some(raw.schedule.lock()) } else { raw.schedule.try_lock() };
-    snapshot.schedule = match kept.as_deref() {
-        Some(Some(schedule)) => schedule.try_clone()?,
-        _ => raw.read_schedule()?,
-    };
+    snapshot.schedule = raw.schedule(taker.is_some())?;
     Ok(Some(snapshot))
 }
 

@@ -36,11 +36,9 @@ NOFUNTRACE int main(int argc, char **argv) {
     nap();
     struct funtrace_snapshot *snapshot = funtrace_pause_and_get_snapshot_starting_at_time(since);
 
-    if (argc > 1) {
-        // A snapshot gets its last scheduler events a moment after it is taken.
-        funtrace_write_snapshot("/dev/null", snapshot);
-        if (fork() != 0) return wait(NULL) < 0;
-    }
+    // A snapshot gets its last scheduler events a moment after it is taken.
+    usleep(300000);
+    if (argc > 1 && fork() != 0) return wait(NULL) < 0;
     prctl(PR_SET_NAME, "after");
     dlclose(plugin);
     use_plugin("./odd.so", "odd");
