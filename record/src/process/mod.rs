@@ -8,9 +8,11 @@ mod live;
 mod shared;
 mod stat;
 
+use std::sync::LazyLock;
+
 use anyhow::bail;
 use funtrace_format::buffer::OutOfMemory;
-use funtrace_format::clock::{ClockPair, NANOS_PER_SECOND, Ticks};
+use funtrace_format::clock::{ClockPair, NANOS_PER_SECOND, Ticks, measure_rate};
 use funtrace_format::modules::{Segment, segments};
 use funtrace_format::registry::{MIN_REGISTRY_BYTES, Place, ProcessMemory, RegistryHeader};
 use funtrace_format::snapshot::Snapshot;
@@ -35,13 +37,13 @@ pub fn clock_pair() -> ClockPair {
     })
 }
 
-/// The clock's rate over the life so far of a process on this machine.
+/// The clock's rate, for a process on this machine. The process's whole life gives the best
+/// measurement, unless it spans a suspend or began in another time namespace.
 pub fn ticks_per_second(header: &RegistryHeader) -> u64 {
-    let measured = clock_pair().ticks_per_second_since(header.clock);
-    let stated = header.rate();
-    // A process in another time namespace has a clock that starts elsewhere, which spoils the
-    // measurement.
-    if measured.abs_diff(stated) < stated / 20 { measured } else { stated }
+    static BRIEF_RATE: LazyLock<Option<u64>> =
+        LazyLock::new(|| measure_rate(clock_pair, std::thread::sleep));
+    let brief = BRIEF_RATE.unwrap_or(header.rate());
+    clock_pair().rate_if_near(brief, header.clock).unwrap_or(brief)
 }
 
 /// A snapshot of a process on this machine as a file has it, or no bytes if it has no events.
