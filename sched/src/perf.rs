@@ -128,7 +128,7 @@ impl Perf {
             let mut oldest = window.to;
             let is_whole = buffer.read(|record| {
                 let Some((event, nanos)) = decode(record) else { return Ok(()) };
-                oldest = self.clock.to_ticks(nanos);
+                oldest = self.clock.ticks_at(nanos);
                 push(events, SchedEvent { time: oldest, cpu: *cpu, ..event })
             })?;
             if !is_whole {

@@ -51,7 +51,7 @@ impl PerfClock {
         is_in_step
     }
 
-    pub fn to_ticks(&self, perf_nanos: u64) -> Ticks {
+    pub fn ticks_at(&self, perf_nanos: u64) -> Ticks {
         let nanos = perf_nanos.wrapping_add_signed(self.namespace_offset);
         let ahead = nanos.wrapping_sub(self.latest.nanos) as i64 as f64 * self.ticks_per_nano;
         Ticks(self.latest.ticks.0.saturating_add_signed(ahead as i64))
@@ -86,7 +86,7 @@ mod tests {
         {
             assert_eq!(clock.advance(pair_after(awake, suspended)), is_in_step);
             let earlier = pair_after(awake - 50, suspended);
-            assert_eq!(clock.to_ticks(earlier.nanos), earlier.ticks);
+            assert_eq!(clock.ticks_at(earlier.nanos), earlier.ticks);
         }
     }
 }
