@@ -11,6 +11,7 @@ use alloc::vec::Vec;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::buffer::{Append, OutOfMemory};
+use crate::event::EventKind;
 use crate::slot::{KIND_SHIFT, RECORD_REST_KIND, RECORD_START_KIND, Slot};
 
 /// The most data in one record. Its slots fit in the slack of [`crate::supervisor::follow_limit`].
@@ -116,6 +117,17 @@ pub fn find_all(slots: &[Slot]) -> impl Iterator<Item = Record<'_>> {
     (0..slots.len()).filter_map(|position| Record::at(slots, position))
 }
 
+/// The number of slots before those at the end that are unwritten, or are parts of a record whose
+/// first slot is.
+pub(crate) fn finished_length(slots: &[Slot]) -> usize {
+    let is_unwritten = |slot: &Slot| slot.kind() == EventKind::Unwritten;
+    let last = slots
+        .iter()
+        .rposition(|slot| !is_unwritten(slot) && slot.kind_number() != RECORD_REST_KIND);
+    let tail = last.map_or(0, |last| last + 1);
+    slots[tail..].iter().position(is_unwritten).map_or(slots.len(), |unwritten| tail + unwritten)
+}
+
 /// The whole entries of a `RINGDATA` payload, each with its data.
 pub fn stored(mut payload: &[u8]) -> impl Iterator<Item = (StoredRecord, &[u8])> {
     core::iter::from_fn(move || {
@@ -124,4 +136,13 @@ pub fn stored(mut payload: &[u8]) -> impl Iterator<Item = (StoredRecord, &[u8])>
         payload = rest;
         Some((record, data))
     })
+}
+
+#[test]
+fn a_record_is_finished_once_its_first_slot_is_written() {
+    let (first, others) = to_slots(RecordKind(1), &[7; 30]);
+    let mut slots: Vec<Slot> = [first, Slot::default()].into_iter().chain(others).collect();
+    assert_eq!(finished_length(&slots), 1);
+    slots[1] = first;
+    assert_eq!(finished_length(&slots), 4);
 }

@@ -10,8 +10,8 @@ use zerocopy::IntoBytes;
 use super::{RingExcerpt, RingHeader};
 use crate::buffer::{OutOfMemory, copy_of};
 use crate::clock::Ticks;
-use crate::event::EventKind;
 use crate::layout::READ_ATTEMPTS;
+use crate::record;
 use crate::registry::{Place, ProcessMemory};
 use crate::slot::{Slot, WINDOWS};
 
@@ -163,8 +163,8 @@ fn check(mut excerpt: RingExcerpt, log_slots: u32) -> RingExcerpt {
     for (slot, index) in excerpt.slots.iter_mut().zip(excerpt.first_index..=u64::MAX) {
         *slot = slot.if_at(index, log_slots);
     }
-    let written = excerpt.slots.iter().rposition(|slot| slot.kind() != EventKind::Unwritten);
-    excerpt.slots.truncate(written.map_or(0, |last| last + 1));
+    // What is still being written is left for the next copy.
+    excerpt.slots.truncate(record::finished_length(&excerpt.slots));
     if let Some((old, _)) = excerpt.slots.iter().find_map(|slot| slot.moved_deadline()) {
         excerpt.deadline = old;
     }

@@ -43,7 +43,7 @@ impl Module {
         if layout.hook_pointers.is_empty() {
             return Ok(None);
         }
-        let binary = Binary::open(&path.to_string_lossy(), build_id, &Search::default())?;
+        let binary = Binary::open_path(path, build_id, &Search::default())?;
         for symbol in binary.symbols() {
             let owner = binary.function_at(symbol.start).map_or(symbol.start, |owner| owner.start);
             layout
