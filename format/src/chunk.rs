@@ -23,6 +23,7 @@ pub const ENDTRACE: Tag = *b"ENDTRACE";
 
 // Ours, about a snapshot.
 pub const SNAPINFO: Tag = *b"SNAPINFO";
+pub const SNAPORIG: Tag = *b"SNAPORIG";
 pub const SEGMENTS: Tag = *b"SEGMENTS";
 pub const CULLINGS: Tag = *b"CULLINGS";
 pub const COUNTERS: Tag = *b"COUNTERS";
@@ -38,6 +39,7 @@ pub const RINGINFO: Tag = *b"RINGINFO";
 pub const STACKPTR: Tag = *b"STACKPTR";
 pub const RINGMARK: Tag = *b"RINGMARK";
 pub const RINGDATA: Tag = *b"RINGDATA";
+pub const STACKWRD: Tag = *b"STACKWRD";
 
 // Ours, about the whole file.
 pub const FUNCNAME: Tag = *b"FUNCNAME";

@@ -1,6 +1,8 @@
 //! From a process's registry and rings to the chunks of a snapshot.
 
+mod origin;
 mod shortfalls;
+mod stacks;
 
 use alloc::vec::Vec;
 
@@ -14,15 +16,21 @@ use crate::registry::{Place, ProcessMemory, RegistryHeader};
 use crate::ring::RingExcerpt;
 use crate::schedule::{self, TimeWindow};
 use crate::slot::WINDOWS;
+pub use origin::{Origin, Stamp};
 pub use shortfalls::Shortfalls;
+pub use stacks::{StackWord, Stacks};
 
 /// What was copied from a process, before it is turned into chunks.
 pub struct Snapshot {
     pub header: RegistryHeader,
     pub taken: Ticks,
+    /// At first as the process stated it when it started. See [`Origin::update`].
+    pub origin: Origin,
     pub threads: Vec<RingExcerpt>,
     pub modules: Vec<u8>,
     pub cullings: Vec<Culling>,
+    /// Empty unless the caller has read them.
+    pub stacks: Stacks,
     /// Empty until [`Snapshot::with_schedule`].
     pub schedule: schedule::SchedExcerpt,
 }
@@ -98,7 +106,9 @@ impl Snapshot {
         let modules = modules::as_of(header.read_modules(process)?, taken)?;
         let cullings = header.read_cullings(process)?;
         let schedule = schedule::SchedExcerpt::default();
-        Ok(Some(Snapshot { header, taken, threads, modules, cullings, schedule }))
+        let origin = Origin::default();
+        let stacks = Stacks::default();
+        Ok(Some(Snapshot { header, taken, origin, threads, modules, cullings, stacks, schedule }))
     }
 
     /// Adds the scheduler events of a stretch of time, and the threads' states at its start.
@@ -138,6 +148,7 @@ impl Snapshot {
         chunk::write_with(out, chunk::CMD_LINE, |out| out.put_text(command_line))?;
         let info = SnapshotInfo { version, pid, started, capture, taken: self.taken };
         chunk::write(out, chunk::SNAPINFO, &info)?;
+        chunk::write_with(out, chunk::SNAPORIG, |out| self.origin.write(out))?;
         chunk::write(out, chunk::SEGMENTS, &self.modules[..])?;
         if !self.cullings.is_empty() {
             chunk::write(out, chunk::CULLINGS, &self.cullings[..])?;
@@ -188,6 +199,7 @@ impl Snapshot {
         chunk::write(out, chunk::RINGINFO, &RingInfo { serial, first_index, until })?;
         chunk::write(out, chunk::STACKPTR, &stacks[..])?;
         chunk::write(out, chunk::RINGMARK, &marks[..])?;
+        stacks::write(self, thread, out)?;
         write_records(out, thread)
     }
 }
