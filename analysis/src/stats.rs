@@ -24,6 +24,23 @@ impl Percentiles {
         });
         Some(Percentiles { p50, p90, p99, max })
     }
+
+    /// The same, of durations that each come with the number of times that they occurred.
+    pub fn of_counts(counts: impl Iterator<Item = (Nanos, u64)>) -> Option<Percentiles> {
+        let mut ranked: Vec<(Nanos, u64)> = counts.collect();
+        ranked.sort_unstable();
+        let mut total = 0;
+        for (_, count) in &mut ranked {
+            total += *count;
+            *count = total;
+        }
+        let &(max, _) = ranked.last()?;
+        let [p50, p90, p99] = [50, 90, 99].map(|percent| {
+            let rank = (total * percent).div_ceil(100);
+            ranked[ranked.partition_point(|&(_, up_to_here)| up_to_here < rank)].0
+        });
+        Some(Percentiles { p50, p90, p99, max })
+    }
 }
 
 /// A measurement repeated over some runs.
@@ -98,6 +115,16 @@ mod tests {
         assert_eq!(Percentiles::of(&mut durations), Some(Percentiles { p50, p90, p99, max }));
         assert_eq!(Percentiles::of(&mut [Nanos(7)]).unwrap().p50, Nanos(7));
         assert_eq!(Percentiles::of(&mut []), None);
+    }
+
+    #[test]
+    fn counted_durations_have_the_percentiles_of_listed_ones() {
+        for different in 0..60 {
+            let counts = (0..different).map(|index| (Nanos(index * 77 % 23), index % 7 + 1));
+            let repeated = |(duration, count)| vec![duration; count as usize];
+            let mut listed: Vec<Nanos> = counts.clone().flat_map(repeated).collect();
+            assert_eq!(Percentiles::of_counts(counts), Percentiles::of(&mut listed));
+        }
     }
 
     #[test]

@@ -6,6 +6,7 @@ pub mod output;
 pub mod parallel;
 pub mod rebuild;
 pub mod recording;
+pub mod sums;
 pub mod symbols;
 pub mod thread_states;
 pub mod trace;

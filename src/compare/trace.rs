@@ -58,7 +58,7 @@ impl Options {
         let mut calls: [Calls; 2] = Default::default();
         for turn in session.turns(figures.phase, self.trace_runs) {
             let mut profile =
-                Loader::default().load(&record(session, &turn, &["--whole-run"])?)?.into_profile();
+                Loader::default().load_sum(&[record(session, &turn, &["--whole-run"])?])?;
             for warning in profile.warnings.drain(..) {
                 session.report.warn(warning);
             }
@@ -115,14 +115,13 @@ struct Calls(FxHashMap<String, Vec<(u64, Option<Percentiles>)>>);
 impl Calls {
     fn add(&mut self, profile: &mut Profile) {
         let mut by_name: FxHashMap<String, Latencies> = FxHashMap::default();
-        for ((_, frame), mut more) in std::mem::take(&mut profile.latencies) {
+        for ((_, frame), more) in std::mem::take(&mut profile.latencies) {
             let name = stable_name(&profile[profile[frame].function]).into_owned();
-            let latencies = by_name.entry(name).or_default();
-            latencies.durations.append(&mut more.durations);
-            latencies.untimed += more.untimed;
+            by_name.entry(name).or_default().merge(more);
         }
-        for (name, Latencies { mut durations, untimed, .. }) in by_name {
-            let run = (durations.len() as u64 + untimed, Percentiles::of(&mut durations));
+        for (name, Latencies { durations, untimed, .. }) in by_name {
+            let run =
+                (durations.total_count() + untimed, Percentiles::of_counts(durations.counts()));
             self.0.entry(name).or_default().push(run);
         }
     }

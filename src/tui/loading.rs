@@ -38,9 +38,9 @@ impl Loading {
             next_preview: Some(Instant::now()),
         };
         thread_builder()?.spawn(move || {
-            let input = loader.load(&input);
+            let input = loader.load_sum(&[input]);
             drop(running);
-            let tree = input.map(|input| CallTree::new(input.into_profile()));
+            let tree = input.map(CallTree::new);
             let _ = sender.send(Message::Loaded(tree));
         })?;
         Ok(loading)

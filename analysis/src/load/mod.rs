@@ -28,6 +28,7 @@ pub use format::Format;
 use format::KNOWN_FORMATS;
 pub use marks::{Batch, Counter, Instant, Marks};
 pub use monitor::{Monitor, Progress};
+use recording::Detail;
 pub use runs::{RUN_START, run_line};
 pub(crate) use stream::Stream;
 pub use timeline::is_chrome_trace;
@@ -138,20 +139,25 @@ pub struct Loader {
 impl Loader {
     /// Reads a file, or stdin for `-`. Warnings start with the input's name.
     pub fn load(&self, path: &Path) -> Result<Input, LoadError> {
+        self.load_with(path, Detail::Calls)
+    }
+
+    fn load_with(&self, path: &Path, detail: Detail) -> Result<Input, LoadError> {
         let name = input_name(path);
         if path == "-" {
-            return self.read(&name, io::stdin().lock());
+            let outcome = self.read_any_format(&name, io::stdin().lock(), None, detail);
+            return self.add_input_name(&name, outcome);
         }
         let outcome = File::open(path).map_err(Problem::from).and_then(|file| {
             let metadata = file.metadata()?;
             self.monitor.expect_bytes(metadata.len());
-            self.read_any_format(&name, file, metadata.is_file().then_some(path))
+            self.read_any_format(&name, file, metadata.is_file().then_some(path), detail)
         });
         self.add_input_name(&name, outcome)
     }
 
     pub fn read(&self, name: &str, source: impl Read) -> Result<Input, LoadError> {
-        self.add_input_name(name, self.read_any_format(name, source, None))
+        self.add_input_name(name, self.read_any_format(name, source, None, Detail::Calls))
     }
 
     /// Reads the inputs in parallel, and gives every run in them. Each input must share an event
@@ -167,8 +173,10 @@ impl Loader {
         let paths: Vec<&PathBuf> =
             paths.iter().filter(|path| !callgrind::is_placeholder(path, paths)).collect();
         funtrace_decoder::parallel::prepare();
-        let inputs: Vec<_> =
-            paths.par_iter().map(|path| self.load(path).map(Input::into_runs)).collect();
+        let inputs: Vec<_> = paths
+            .par_iter()
+            .map(|path| self.load_with(path, Detail::Sums).map(Input::into_runs))
+            .collect();
         let mut runs: Vec<Profile> = Vec::new();
         for (path, input) in paths.iter().zip(inputs) {
             let new_runs = input?;
@@ -221,6 +229,7 @@ impl Loader {
         name: &str,
         source: impl Read,
         file: Option<&Path>,
+        detail: Detail,
     ) -> Result<Input, Problem> {
         let mut stream = Stream::open(source, &self.monitor)?;
         let file = file.filter(|_| stream.is_verbatim);
@@ -230,8 +239,7 @@ impl Loader {
             }
         }
         match Format::of(stream.unread()) {
-            Some(Format::Recording) => recording::read(name, stream, file, &self.search)
-                .map(|trace| Input::Trace(trace.into(), Box::default())),
+            Some(Format::Recording) => recording::read(name, stream, file, &self.search, detail),
             Some(Format::Perf) => perf::read(stream, file, self).map(Input::from),
             Some(Format::Runs) => runs::read(stream).map(Input::Profiles),
             Some(Format::Chrome) => chrome::read(stream, self.keep_marks)

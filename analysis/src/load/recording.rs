@@ -4,15 +4,22 @@ use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
-use funtrace_decoder::Trace;
 use funtrace_decoder::recording::{Recording, Sample, Selection};
 use funtrace_decoder::symbols::Search;
 use funtrace_decoder::trace::{FunctionId, Nanos};
 use rustc_hash::FxHashMap;
 
-use super::{Monitor, Problem, Stream};
+use super::{Input, Monitor, Problem, Stream};
 use crate::profile::{FrameId, Thread};
 use crate::{CostEvent, Profile};
+
+/// What is kept of a file's calls.
+#[derive(Clone, Copy)]
+pub enum Detail {
+    Calls,
+    /// Only their profile, which takes far less memory.
+    Sums,
+}
 
 /// If `file` is given, it holds the same bytes as the stream, and is mapped instead.
 pub fn read(
@@ -20,7 +27,8 @@ pub fn read(
     stream: Stream,
     file: Option<&Path>,
     search: &Search,
-) -> Result<Trace, Problem> {
+    detail: Detail,
+) -> Result<Input, Problem> {
     let monitor = stream.monitor();
     monitor.set_sample_noun("event");
     let (recording, unread_bytes) = match file {
@@ -39,9 +47,18 @@ pub fn read(
             Err(_) => ControlFlow::Break(()),
         }
     };
-    let trace = recording.watched_trace(&Selection::default(), search, &watcher)?;
+    let input = match detail {
+        Detail::Calls => {
+            let trace = recording.watched_trace(&Selection::default(), search, &watcher)?;
+            Input::Trace(trace.into(), Box::default())
+        }
+        Detail::Sums => {
+            let (trace, sums) = recording.summed_trace(search, &watcher)?;
+            Profile::from_sums(&trace, sums).into()
+        }
+    };
     monitor.check()?;
-    Ok(trace)
+    Ok(input)
 }
 
 /// Reads a pipe or a compressed file. Meanwhile, a partial profile holds its whole snapshots.

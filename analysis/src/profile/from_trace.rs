@@ -1,18 +1,11 @@
 //! From calls in time to a weighted call tree.
 
-use funtrace_decoder::trace::{self, Call, Function, Nanos, Notes, Trace};
-use rustc_hash::FxHashMap;
+use funtrace_decoder::sums::{CallSums, FunctionCalls, UNTIMED};
+use funtrace_decoder::trace::{self, Call, Function, Trace};
 
-use super::{EventId, Frame, FrameId, IndexMap, Latencies, NodeId, Profile, Thread, ThreadId};
+use super::{EventId, Frame, FrameId, Latencies, NodeId, Profile, Thread};
 use crate::text::units::counted;
 use crate::{Cost, Event};
-
-/// A call with any of these has a duration that is not its latency.
-const UNTIMED: Notes = Notes::ENTRY_LOST
-    .union(Notes::RUNNING)
-    .union(Notes::END_GUESSED)
-    .union(Notes::SUSPENDED)
-    .union(Notes::RESUMED);
 
 /// Thread ids from here up stand for ids that were not numbers.
 pub(crate) const FIRST_MADE_UP_ID: u64 = 1 << 62;
@@ -24,13 +17,18 @@ impl Profile {
     }
 
     pub fn from_trace(trace: &Trace) -> Profile {
+        Profile::from_sums(trace, trace.threads.iter().map(|thread| CallSums::of(&thread.calls)))
+    }
+
+    /// `sums` has an item for each of the trace's threads, and stands for its calls.
+    pub fn from_sums(trace: &Trace, sums: impl IntoIterator<Item = CallSums>) -> Profile {
         let mut profile = Profile { warnings: trace.warnings.clone(), ..Profile::default() };
         let frames: Vec<FrameId> =
             trace.functions.iter().map(|function| profile.add_function(function)).collect();
         if trace.counts.is_empty() {
             profile.add_event(Event::TIME);
-            for thread in &trace.threads {
-                profile.add_timeline(thread, &frames);
+            for (thread, sums) in trace.threads.iter().zip(sums) {
+                profile.add_timeline(thread, sums, &frames);
             }
         } else {
             let event = profile.add_event(Event::CALLS);
@@ -75,67 +73,28 @@ impl Profile {
         }
     }
 
-    fn add_timeline(&mut self, timeline: &trace::Thread, frames: &[FrameId]) {
-        if timeline.calls.is_empty() {
+    fn add_timeline(&mut self, timeline: &trace::Thread, sums: CallSums, frames: &[FrameId]) {
+        if sums.paths.is_empty() {
             return;
         }
         let tid = (timeline.tid < FIRST_MADE_UP_ID).then_some(timeline.tid);
-        let thread: ThreadId = self.add_thread(Thread { name: timeline.name.clone(), tid });
-        // This loop runs for every call, so it makes one lookup and leaves the rest until after.
-        let mut tallies: Vec<Tally> = Vec::new();
-        let mut tally_at: FxHashMap<u64, usize> = FxHashMap::default();
-        let mut latencies: IndexMap<FrameId, Latencies> = IndexMap::default();
-        let mut stack: Vec<usize> = Vec::new();
-        for call in &timeline.calls {
-            stack.truncate(call.depth() as usize);
-            let caller = stack.last().copied();
-            let key = caller.map_or(0, |caller| caller as u64 + 1) << u32::BITS
-                | u64::from(call.function.0);
-            let index = *tally_at.entry(key).or_insert_with(|| {
-                let frame = frames[call.function.0 as usize];
-                let node = self.add_node(thread, caller.map(|caller| tallies[caller].node), frame);
-                let entry = latencies.entry(frame);
-                tallies.push(Tally {
-                    node,
-                    latencies: entry.index() as u32,
-                    time: Nanos(0),
-                    calls: 0,
-                });
-                entry.or_default();
-                tallies.len() - 1
-            });
-            stack.push(index);
-            let tally = &mut tallies[index];
-            tally.time = tally.time + call.duration();
-            if !call.notes().contains(Notes::RESUMED) {
-                tally.calls += 1;
-                let latencies = &mut latencies[tally.latencies as usize];
-                if Profile::is_timed(call) {
-                    latencies.durations.push(call.duration());
-                } else {
-                    latencies.untimed += 1;
-                }
+        let thread = self.add_thread(Thread { name: timeline.name.clone(), tid });
+        let frame_of = |id: trace::FunctionId| frames[id.0 as usize];
+        let mut nodes: Vec<NodeId> = Vec::with_capacity(sums.paths.len());
+        for path in &sums.paths {
+            let parent = path.caller.map(|caller| nodes[caller as usize]);
+            let frame = frame_of(sums.functions[path.function as usize].id);
+            let node = self.add_node(thread, parent, frame);
+            self.add_calls(node, path.calls);
+            self.add_cost(node, EventId::default(), path.time.into());
+            if let Some(parent) = parent {
+                self.add_cost(parent, EventId::default(), Cost::ZERO - path.time.into());
             }
+            nodes.push(node);
         }
-        drop(tally_at);
-        for Tally { node, time, calls, .. } in tallies {
-            self.add_calls(node, calls);
-            self.add_cost(node, EventId::default(), time.into());
-            if let Some(parent) = self[node].parent {
-                self.add_cost(parent, EventId::default(), Cost::ZERO - time.into());
-            }
-        }
-        for (frame, more) in latencies {
-            self.latencies.entry((thread, frame)).or_default().merge(more);
+        for FunctionCalls { id, durations, untimed } in sums.functions {
+            let more = Latencies { durations, untimed, summaries: Vec::new() };
+            self.latencies.entry((thread, frame_of(id))).or_default().merge(more);
         }
     }
-}
-
-/// The calls of one node on one timeline.
-struct Tally {
-    node: NodeId,
-    /// The index of the node's function among the timeline's latencies.
-    latencies: u32,
-    time: Nanos,
-    calls: u64,
 }

@@ -3,10 +3,10 @@
 mod from_trace;
 mod names;
 
-use std::mem::{swap, take};
+use std::mem::take;
 use std::ops::Index;
 
-use funtrace_decoder::trace::Nanos;
+use funtrace_decoder::sums::Durations;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::stats::Percentiles;
@@ -100,7 +100,7 @@ pub struct Node {
 #[derive(Clone, Debug, Default)]
 pub struct Latencies {
     /// Of the calls seen from start to end.
-    pub durations: Vec<Nanos>,
+    pub durations: Durations,
     /// The number of calls with a lost entry, a guessed end, a suspension or no end yet.
     pub untimed: u64,
     /// From reports, which keep no durations. `None` for timed calls whose row had no percentiles.
@@ -108,12 +108,8 @@ pub struct Latencies {
 }
 
 impl Latencies {
-    pub(crate) fn merge(&mut self, mut more: Latencies) {
-        // There may be millions of durations, so the longer list stays where it is.
-        if self.durations.len() < more.durations.len() {
-            swap(&mut self.durations, &mut more.durations);
-        }
-        self.durations.extend(more.durations);
+    pub fn merge(&mut self, more: Latencies) {
+        self.durations.merge(more.durations);
         self.untimed = self.untimed.saturating_add(more.untimed);
         self.summaries.extend(more.summaries);
     }

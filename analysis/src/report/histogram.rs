@@ -18,9 +18,9 @@ pub fn histogram(profile: &Profile, function: &str, format: Format) -> Result<Ta
     let mut counts = [0u64; u64::BITS as usize + 1];
     let mut untimed = 0u64;
     for (_, latencies) in chosen {
-        for duration in &latencies.durations {
+        for (duration, count) in latencies.durations.counts() {
             let bucket = u64::BITS - duration.0.leading_zeros();
-            counts[bucket as usize] += 1;
+            counts[bucket as usize] += count;
         }
         untimed = untimed.saturating_add(latencies.untimed);
     }

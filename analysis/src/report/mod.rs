@@ -2,6 +2,7 @@
 
 mod columns;
 mod histogram;
+mod propagation;
 mod rows;
 
 use crate::filter::{Field, Selection};
@@ -11,7 +12,11 @@ use crate::text::table::{self, Cell, Format, Table};
 use crate::{CallTree, Cost, CostEvent, Profile};
 use columns::{BRANCH_MISSES, CACHE_MISSES, Column, Measure, attempts};
 pub use histogram::histogram;
+pub use propagation::Propagation;
 pub use rows::{Grouping, Key, Row};
+
+/// Deeper rows give their depth as a number, so that runaway recursion stays linear in size.
+const MAX_INDENT: usize = 512;
 
 /// The default is every function, the largest self cost first.
 #[derive(Clone, Debug, Default)]
@@ -50,7 +55,7 @@ pub enum ReportError {
 }
 
 pub struct Report<'a> {
-    grouping: Grouping<'a>,
+    tree: &'a CallTree,
     options: &'a Options,
     /// The events shown. The first is the one that `self` and `total` mean.
     events: Vec<EventId>,
@@ -69,7 +74,7 @@ impl<'a> Report<'a> {
     ) -> Result<Report<'a>, ReportError> {
         let profile = tree.profile();
         let mut report = Report {
-            grouping: Grouping { tree, selection, by: &[], propagate: options.propagate },
+            tree,
             options,
             events: chosen_events(profile, options)?,
             event_totals: profile.events().map(|event| profile.total(event)).collect(),
@@ -90,7 +95,8 @@ impl<'a> Report<'a> {
         by.extend(columns.iter().chain(&sort).filter_map(|column| {
             if let Column::Field(field) = column { Some(*field) } else { None }
         }));
-        let grouping = Grouping { by: &by, ..report.grouping };
+        let propagation = options.propagate.map(|levels| Propagation::new(tree, levels));
+        let grouping = Grouping { tree, selection, by: &by, propagate: propagation.as_ref() };
         let mut rows = grouping.rows();
         let columns = report.all_columns(columns, &by, &rows);
         report.table = Table::new(columns.iter().map(|&column| report.heading(column)));
@@ -112,26 +118,27 @@ impl<'a> Report<'a> {
             rows.truncate(top);
         }
         let by_total = Column::Cost(Measure::Total, report.events[0]);
-        // Each row comes with the flags from which `push` draws the tree's lines to its left.
-        let mut pending: Vec<(Row, Vec<bool>)> =
-            rows.into_iter().rev().map(|row| (row, Vec::new())).collect();
-        while let Some((row, is_last_sibling)) = pending.pop() {
+        // Each row comes with its depth, and whether it is the last of its siblings.
+        let mut pending: Vec<_> = rows.into_iter().rev().map(|row| (row, 0, false)).collect();
+        let mut is_last_sibling = Vec::new();
+        while let Some((row, depth, is_last)) = pending.pop() {
+            is_last_sibling.resize(depth, is_last);
+            if let Some(own_flag) = is_last_sibling.last_mut() {
+                *own_flag = is_last;
+            }
             report.push(&row, &is_last_sibling, &columns);
-            if is_last_sibling.len() < options.depth {
+            if depth < options.depth {
                 let mut callees = grouping.callees(&row);
                 report.sort(&mut callees, sort.unwrap_or(by_total), by[0]);
-                for (from_end, callee) in callees.into_iter().rev().enumerate() {
-                    let mut flags = is_last_sibling.clone();
-                    flags.push(from_end == 0);
-                    pending.push((callee, flags));
-                }
+                let from_end = callees.into_iter().rev().enumerate();
+                pending.extend(from_end.map(|(index, callee)| (callee, depth + 1, index == 0)));
             }
         }
         Ok(report)
     }
 
     fn profile(&self) -> &'a Profile {
-        self.grouping.tree.profile()
+        self.tree.profile()
     }
 
     /// The events that the input has and the table does not show.
@@ -231,8 +238,11 @@ impl<'a> Report<'a> {
             && let Some((&is_last, outer)) = is_last_sibling.split_last()
             && let Some(label) = label_column(columns)
         {
-            let lines: String =
-                outer.iter().map(|&is_last| if is_last { "   " } else { "│  " }).collect();
+            let line = |&is_last: &bool| if is_last { "   " } else { "│  " };
+            let mut lines: String = outer.iter().take(MAX_INDENT).map(line).collect();
+            if outer.len() > MAX_INDENT {
+                lines += &format!("[depth {}] ", is_last_sibling.len());
+            }
             let connector = if is_last { "└─" } else { "├─" };
             cells[label] = Cell::Name(format!("{lines}{connector} {}", cells[label].readable()));
         }

@@ -1,5 +1,6 @@
 //! Summing a profile by function, file, line, module or thread.
 
+use super::Propagation;
 use crate::filter::{Field, Selection};
 use crate::profile::{FrameId, IndexMap, Latencies, Name, NodeId, ThreadId};
 use crate::stats::Percentiles;
@@ -33,8 +34,8 @@ pub struct Grouping<'a> {
     pub tree: &'a CallTree,
     pub selection: &'a Selection,
     pub by: &'a [Field],
-    /// How many callers up a cost counts towards totals. `None` means all of them.
-    pub propagate: Option<usize>,
+    /// Without it, a cost counts towards the totals of all its callers.
+    pub propagate: Option<&'a Propagation<'a>>,
 }
 
 impl Grouping<'_> {
@@ -87,13 +88,14 @@ impl Grouping<'_> {
                 if outer.is_none() {
                     row.nodes.push(node);
                 }
-                if outer.is_none() || self.propagate.is_some() {
-                    self.add_total(row, node, true);
-                }
             },
         );
-        if self.propagate.is_none() {
-            self.correct_totals(&mut rows);
+        match self.propagate {
+            Some(limit) => limit.add_totals(|node| self.node_key(node), &mut rows),
+            None => {
+                rows.values_mut().for_each(|row| self.sum_totals(row));
+                self.correct_totals(&mut rows);
+            }
         }
         self.add_latencies(&mut rows);
         rows.into_values().collect()
@@ -116,9 +118,9 @@ impl Grouping<'_> {
             }
             let callee = rows.entry(key).or_insert_with(|| self.empty_row(key));
             self.add_self(callee, node);
-            self.add_total(callee, node, false);
             callee.nodes.push(node);
         }
+        rows.values_mut().for_each(|row| self.sum_totals(row));
         rows.into_values().collect()
     }
 
@@ -130,29 +132,14 @@ impl Grouping<'_> {
         row.calls = row.calls.saturating_add(profile.calls(node));
     }
 
-    /// Adds the cost of `node` and its callees. With a limit on propagation, `skip_same_key` leaves
-    /// out the callees that have the row's own key, because they are added separately.
-    fn add_total(&self, row: &mut Row, node: NodeId, skip_same_key: bool) {
-        let events = self.profile().events();
-        let Some(levels) = self.propagate else {
-            for event in events {
-                row.totals[event.index()] += self.tree.total(node, event);
-            }
-            return;
-        };
-        let mut pending = vec![(node, levels)];
-        while let Some((node, levels)) = pending.pop() {
-            for event in events.clone() {
-                row.totals[event.index()] += self.profile().self_cost(node, event);
-            }
-            if levels == 0 {
-                continue;
-            }
-            for &child in self.tree.children(node) {
-                if !skip_same_key || self.node_key(child) != Some(row.key) {
-                    pending.push((child, levels - 1));
-                }
-            }
+    /// Sets the totals to the cost of the row's nodes and their callees.
+    fn sum_totals(&self, row: &mut Row) {
+        for event in self.profile().events() {
+            let total = |&node| match self.propagate {
+                Some(limit) => limit.total(node, event),
+                None => self.tree.total(node, event),
+            };
+            row.totals[event.index()] = row.nodes.iter().map(total).sum();
         }
     }
 
@@ -176,14 +163,10 @@ impl Grouping<'_> {
                 by_key.entry(key).or_default().push(latencies);
             }
         }
-        let mut durations = Vec::new();
         for (key, parts) in by_key {
             let Some(row) = rows.get_mut(&key) else { continue };
-            durations.clear();
-            for part in &parts {
-                durations.extend_from_slice(&part.durations);
-            }
-            let measured = Percentiles::of(&mut durations);
+            let measured =
+                Percentiles::of_counts(parts.iter().flat_map(|part| part.durations.counts()));
             let mut sources = parts
                 .iter()
                 .flat_map(|part| part.summaries.iter().copied())

@@ -31,10 +31,15 @@ pub struct Addition<'a> {
 }
 
 impl Addition<'_> {
+    /// The number of the copy's events that come before [`Addition::events`].
+    pub fn left_out(&self) -> usize {
+        self.skipped + self.unshown
+    }
+
     pub fn events(&self) -> impl Iterator<Item = RingEvent> {
         let mut events = self.copy.events();
         // `Iterator::skip` would add a test for every later event.
-        events.by_ref().take(self.skipped + self.unshown).for_each(drop);
+        events.by_ref().take(self.left_out()).for_each(drop);
         events
     }
 

@@ -5,6 +5,7 @@
 //! `timeline` assembles the result.
 
 mod address_space;
+mod bytes;
 mod embedded;
 mod export;
 mod ftrace_text;
@@ -21,14 +22,16 @@ mod watch;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::ops::{ControlFlow, Deref};
+use std::ops::ControlFlow;
 use std::path::Path;
 
 use flate2::read::MultiGzDecoder;
 use memmap2::Mmap;
 
 use crate::Trace;
+use crate::sums::CallSums;
 use crate::symbols::Search;
+use bytes::Bytes;
 pub use ftrace_text::schedule_of_text;
 use parse::Contents;
 pub use parse::{Problem, is_recording};
@@ -50,7 +53,7 @@ pub const MAX_IN_MEMORY: u64 = 16 << 30;
 
 pub struct Recording {
     name: String,
-    bytes: Box<dyn Deref<Target = [u8]> + Send + Sync>,
+    bytes: Bytes,
     captures: usize,
 }
 
@@ -62,24 +65,21 @@ impl Recording {
         let file = File::open(path).map_err(unreadable)?;
         // SAFETY: as with any mapped input, cutting the file short meanwhile ends us with SIGBUS.
         match unsafe { Mmap::map(&file) } {
-            Ok(mapped) if !mapped.is_empty() => Recording::new(name, Box::new(mapped)),
+            Ok(mapped) if !mapped.is_empty() => Recording::new(name, Bytes::Mapped(mapped)),
             _ => {
                 let (bytes, outcome) = read_whole(file);
                 outcome.map_err(unreadable)?;
-                Recording::new(name, Box::new(bytes))
+                Recording::new(name, Bytes::InMemory(bytes))
             }
         }
     }
 
     /// `name` is for messages.
     pub fn from_bytes(name: impl Into<String>, bytes: Vec<u8>) -> Result<Recording, Error> {
-        Recording::new(name.into(), Box::new(bytes))
+        Recording::new(name.into(), Bytes::InMemory(bytes))
     }
 
-    fn new(
-        name: String,
-        mut bytes: Box<dyn Deref<Target = [u8]> + Send + Sync>,
-    ) -> Result<Recording, Error> {
+    fn new(name: String, mut bytes: Bytes) -> Result<Recording, Error> {
         if bytes.starts_with(GZIP_MAGIC) {
             let (plain, outcome) = read_whole(MultiGzDecoder::new(&bytes[..]));
             match outcome {
@@ -87,7 +87,7 @@ impl Recording {
                 Err(cause) if cause.kind() != io::ErrorKind::UnexpectedEof || plain.is_empty() => {
                     return Err(Error::Unreadable { file: name, cause });
                 }
-                _ => bytes = Box::new(plain),
+                _ => bytes = Bytes::InMemory(plain),
             }
         }
         let mut recording = Recording { name, bytes, captures: 0 };
@@ -112,7 +112,20 @@ impl Recording {
         search: &Search,
         watcher: Watcher,
     ) -> Result<Trace, Error> {
-        Ok(timeline::build(&self.selected(selection)?, selection.raw_timestamps, search, watcher))
+        let contents = self.selected(selection)?;
+        let raw = selection.raw_timestamps;
+        Ok(timeline::build(&contents, &self.bytes, raw, search, watcher, threads::list_calls).0)
+    }
+
+    /// A trace whose threads list no calls, and the sums of each thread's calls. This takes little
+    /// memory however many calls there are.
+    pub fn summed_trace(
+        &self,
+        search: &Search,
+        watcher: Watcher,
+    ) -> Result<(Trace, Vec<CallSums>), Error> {
+        let contents = self.selected(&Selection::default())?;
+        Ok(timeline::build(&contents, &self.bytes, false, search, watcher, threads::sum_calls))
     }
 
     pub fn summary(&self, selection: &Selection) -> Result<Vec<CaptureSummary>, Error> {

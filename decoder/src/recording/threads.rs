@@ -9,12 +9,14 @@ use funtrace_format::clock::Ticks;
 use funtrace_format::event::{EventKind, RingEvent};
 
 use super::address_space::{AddressSpace, Resolver};
+use super::bytes::{Bytes, Releaser};
 use super::join::{Addition, History, histories};
 use super::parse::Snapshot;
 use super::timeline::{TimeScale, group_by};
-use super::watch::{Sampler, SamplerContext};
-use crate::rebuild::{Callee, CulledFunctions, Fibers, Rebuilder, Step};
-use crate::trace::Thread;
+use super::watch::{Sample, Sampler, SamplerContext};
+use crate::rebuild::{CallList, CallSink, Callee, CulledFunctions, Fibers, Rebuilder, Step};
+use crate::sums::{CallSums, SummingSink};
+use crate::trace::{Nanos, Thread};
 
 /// The threads of one process, in groups that can be rebuilt apart. Those that switch fibers stay
 /// together, because one may resume what another has suspended.
@@ -35,30 +37,69 @@ pub fn thread_groups<'a>(snapshots: &[&'a Snapshot<'a>]) -> Vec<Vec<History<'a>>
 
 /// What the threads of one process share.
 pub struct ProcessContext<'a> {
+    pub bytes: &'a Bytes,
     pub space: AddressSpace<'a>,
     pub culled: CulledFunctions,
     pub scale: TimeScale,
     pub unknown: Callee,
 }
 
-impl ProcessContext<'_> {
-    /// Returns the threads that have calls, or none if the watcher asked to stop.
-    pub fn rebuild(&self, group: &[History], sampling: &SamplerContext) -> Vec<Thread> {
-        let mut jobs: Vec<_> =
-            group.iter().map(|history| ThreadJob::new(self, history, sampling)).collect();
-        let fed = match &mut jobs[..] {
-            [job] => job.feed_all(),
-            jobs => feed_interleaved(jobs),
+/// Threads, each with something more. `Break` if the watcher asked to stop.
+pub type Rebuilt<T> = ControlFlow<(), Vec<(Thread, T)>>;
+
+/// The threads that have calls, with their calls listed.
+pub fn list_calls(
+    process: &ProcessContext,
+    group: &[History],
+    sampling: &SamplerContext,
+) -> Rebuilt<()> {
+    let lists = group.iter().map(|history| {
+        let most_events = history.additions.iter().map(|addition| addition.copy.len()).max();
+        // A call is two events. The margin is for the calls that lack one of them.
+        CallList::with_capacity(most_events.unwrap_or(0) / 2 * 101 / 100 + 16)
+    });
+    let fed = feed(process, group, lists, sampling)?.into_iter();
+    let threads = fed.map(|(thread, list)| (Thread { calls: list.finish(), ..thread }, ()));
+    ControlFlow::Continue(threads.filter(|(thread, ())| !thread.calls.is_empty()).collect())
+}
+
+/// The threads that have calls, with their calls added up.
+pub fn sum_calls(
+    process: &ProcessContext,
+    group: &[History],
+    sampling: &SamplerContext,
+) -> Rebuilt<CallSums> {
+    let mut fed = feed(process, group, iter::repeat_with(SummingSink::default), sampling)?;
+    if fed.iter().any(|(_, sink)| sink.needs_second_pass()) {
+        // The watcher has had these events, but may still want to stop.
+        let watcher = &|sample: &Sample| {
+            (sampling.watcher)(&Sample { weight: Nanos(0), events: 0, ..*sample })
         };
-        if fed.is_break() {
-            return Vec::new();
-        }
-        jobs.into_iter().filter_map(ThreadJob::finish).collect()
+        let sinks = fed.into_iter().map(|(_, sink)| sink.for_second_pass());
+        fed = feed(process, group, sinks, &SamplerContext { watcher, ..*sampling })?;
     }
+    let threads = fed.into_iter().map(|(thread, sink)| (thread, sink.finish()));
+    ControlFlow::Continue(threads.filter(|(_, sums)| !sums.paths.is_empty()).collect())
+}
+
+/// Feeds each thread's calls to a sink of its own.
+fn feed<Sink: CallSink + Default>(
+    process: &ProcessContext,
+    group: &[History],
+    sinks: impl Iterator<Item = Sink>,
+    sampling: &SamplerContext,
+) -> Rebuilt<Sink> {
+    let new_job = |(history, sink)| ThreadJob::new(process, history, sink, sampling);
+    let mut jobs: Vec<_> = group.iter().zip(sinks).map(new_job).collect();
+    match &mut jobs[..] {
+        [job] => job.feed_all()?,
+        jobs => feed_interleaved(jobs)?,
+    }
+    ControlFlow::Continue(jobs.into_iter().map(ThreadJob::finish).collect())
 }
 
 /// Feeds several threads, so that their switches of fibers come in the order of time.
-fn feed_interleaved(jobs: &mut [ThreadJob]) -> ControlFlow<()> {
+fn feed_interleaved<Sink: CallSink + Default>(jobs: &mut [ThreadJob<Sink>]) -> ControlFlow<()> {
     let mut pending: Vec<_> = jobs.iter().map(|job| inputs(job.history).peekable()).collect();
     let mut queue: BinaryHeap<_> = (0..jobs.len()).map(|job| Reverse((Ticks(0), job))).collect();
     let mut fibers = Fibers::default();
@@ -101,26 +142,25 @@ fn inputs<'a>(history: &'a History) -> impl Iterator<Item = Input<'a>> {
 }
 
 /// One thread that is being rebuilt.
-struct ThreadJob<'a> {
+struct ThreadJob<'a, Sink: CallSink> {
     process: &'a ProcessContext<'a>,
     history: &'a History<'a>,
     thread: Thread,
-    rebuilder: Rebuilder<'a>,
+    rebuilder: Rebuilder<'a, Sink>,
     resolver: Resolver<'a>,
     sampler: Sampler<'a>,
+    releaser: Releaser<'a>,
 }
 
-impl<'a> ThreadJob<'a> {
+impl<'a, Sink: CallSink + Default> ThreadJob<'a, Sink> {
     fn new(
         process: &'a ProcessContext,
         history: &'a History,
+        sink: Sink,
         sampling: &'a SamplerContext,
-    ) -> ThreadJob<'a> {
+    ) -> Self {
         let id = history.named.id.unwrap_or_default();
         let name = history.named.name();
-        let most_events = history.additions.iter().map(|addition| addition.copy.len()).max();
-        // A call is two events. The margin is for the calls that lack one of them.
-        let expected_calls = most_events.unwrap_or(0) / 2 * 101 / 100 + 16;
         let first_copy = history.additions.first().and_then(|addition| addition.copy.info);
         let has_earlier_events = first_copy.is_some_and(|info| info.first_index > 0);
         ThreadJob {
@@ -133,9 +173,10 @@ impl<'a> ThreadJob<'a> {
                 has_earlier_events,
                 ..Thread::default()
             },
-            rebuilder: Rebuilder::new(&process.culled, process.unknown, expected_calls),
+            rebuilder: Rebuilder::with_sink(&process.culled, process.unknown, sink),
             resolver: process.space.resolver(),
             sampler: Sampler::new(sampling),
+            releaser: Releaser::new(process.bytes),
         }
     }
 
@@ -150,13 +191,14 @@ impl<'a> ThreadJob<'a> {
     }
 
     #[inline(always)]
-    fn feed(&mut self, input: Input) -> ControlFlow<()> {
+    fn feed(&mut self, input: Input<'a>) -> ControlFlow<()> {
         match input {
             Input::Addition(addition) => self.begin(addition),
             Input::Event(event) => {
                 let step = self.step_for(event);
                 self.sampler.event(step.time, &self.thread, &self.rebuilder)?;
                 self.rebuilder.step(&step);
+                self.releaser.count_event();
             }
         }
         ControlFlow::Continue(())
@@ -171,9 +213,10 @@ impl<'a> ThreadJob<'a> {
         Step { kind, callee, stack, time: self.process.scale.nanos(time) }
     }
 
-    fn begin(&mut self, addition: &Addition) {
+    fn begin(&mut self, addition: &Addition<'a>) {
         let Addition { copy, fresh_start, known_until, .. } = *addition;
         let scale = self.process.scale;
+        self.releaser.begin(copy, addition.left_out());
         if let Some(start) = fresh_start {
             self.sampler.skip_to(scale.nanos(start));
             if let Some(until) = known_until {
@@ -182,7 +225,8 @@ impl<'a> ThreadJob<'a> {
                 self.rebuilder.end_stretch(from);
                 self.thread.gaps.push((from, scale.nanos(start)));
             }
-            let mut earlier = Rebuilder::new(&self.process.culled, self.process.unknown, 0);
+            let mut earlier =
+                Rebuilder::with_sink(&self.process.culled, self.process.unknown, Sink::default());
             for event in addition.unshown_events() {
                 earlier.step(&self.step_for(event));
             }
@@ -193,11 +237,12 @@ impl<'a> ThreadJob<'a> {
         }
     }
 
-    fn finish(mut self) -> Option<Thread> {
+    fn finish(mut self) -> (Thread, Sink) {
         let end = self.process.scale.nanos(self.history.until);
-        self.sampler.sample(end, &self.thread, &self.rebuilder).continue_value()?;
+        // There is no work left to stop.
+        let _ = self.sampler.sample(end, &self.thread, &self.rebuilder);
         self.rebuilder.end_stretch(end);
-        let calls = self.rebuilder.finish();
-        (!calls.is_empty()).then_some(Thread { calls, ..self.thread })
+        self.releaser.release();
+        (self.thread, mem::take(self.rebuilder.sink()))
     }
 }

@@ -10,10 +10,12 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::address_space::AddressSpace;
+use super::bytes::Bytes;
 use super::functions::Functions;
+use super::join::History;
 use super::parse::{Contents, Snapshot};
 use super::ring_copy::RingCopy;
-use super::threads::{ProcessContext, thread_groups};
+use super::threads::{ProcessContext, Rebuilt, thread_groups};
 use super::watch::{SamplerContext, Watcher};
 use crate::symbols::Search;
 use crate::trace::{Culling, Focus, Incident, Nanos, Process, Trace};
@@ -82,12 +84,15 @@ pub fn processes<'a, 'b>(contents: &'a Contents<'b>) -> Vec<Vec<&'a Snapshot<'b>
     group_by(contents.snapshots.iter(), |snapshot| snapshot.process())
 }
 
-pub fn build(
+/// Returns the trace, and what else `rebuild` gave for each of its threads.
+pub fn build<T: Send>(
     contents: &Contents,
+    bytes: &Bytes,
     raw_timestamps: bool,
     search: &Search,
     watcher: Watcher,
-) -> Trace {
+    rebuild: fn(&ProcessContext, &[History], &SamplerContext) -> Rebuilt<T>,
+) -> (Trace, Vec<T>) {
     let scale = TimeScale::new(contents, raw_timestamps);
     let functions = Functions::new(contents, search);
     let unknown = functions.at_bare_address(0);
@@ -138,7 +143,7 @@ pub fn build(
                 trace.warnings.extend(String::from_utf8_lossy(text).lines().map(str::to_owned));
             }
         }
-        contexts.push((ProcessContext { space, culled, scale, unknown }, snapshots));
+        contexts.push((ProcessContext { bytes, space, culled, scale, unknown }, snapshots));
     }
 
     let thread_groups: Vec<_> = contexts
@@ -151,10 +156,13 @@ pub fn build(
     let all_events = copies.map(RingCopy::slots).sum();
     let sampling =
         SamplerContext { watcher, all_events, describe: &|id| functions.describe_one(id) };
-    trace.threads = thread_groups
+    let (threads, others) = thread_groups
         .into_par_iter()
-        .flat_map_iter(|(process, group)| process.rebuild(&group, &sampling))
-        .collect();
+        .flat_map_iter(|(process, group)| {
+            rebuild(process, &group, &sampling).continue_value().unwrap_or_default()
+        })
+        .unzip();
+    trace.threads = threads;
     trace.schedule = super::ftrace_text::build_schedule(contents, scale);
     trace.incident = incident_of(contents, scale);
     trace.counts = counts.into_iter().collect();
@@ -162,7 +170,7 @@ pub fn build(
     trace.warnings.extend(functions.warnings());
     let mut seen = FxHashSet::default();
     trace.warnings.retain(|warning| seen.insert(warning.clone()));
-    trace
+    (trace, others)
 }
 
 /// `None` unless the file is one incident. Several that were joined are an ordinary trace.

@@ -3,7 +3,7 @@
 
 use std::ops::ControlFlow;
 
-use crate::rebuild::Rebuilder;
+use crate::rebuild::{CallSink, Rebuilder};
 use crate::trace::{Function, FunctionId, Nanos, Thread};
 
 /// This is an average. Samples are evenly spaced in time, so that their weights are unbiased.
@@ -63,7 +63,12 @@ impl<'a> Sampler<'a> {
 
     /// Call this before the rebuilder takes the event at `time`.
     #[inline]
-    pub fn event(&mut self, time: Nanos, thread: &Thread, calls: &Rebuilder) -> ControlFlow<()> {
+    pub fn event(
+        &mut self,
+        time: Nanos,
+        thread: &Thread,
+        calls: &Rebuilder<impl CallSink>,
+    ) -> ControlFlow<()> {
         self.events += 1;
         if time <= self.due && self.events < 2 * EVENTS_PER_SAMPLE {
             return ControlFlow::Continue(());
@@ -72,7 +77,12 @@ impl<'a> Sampler<'a> {
     }
 
     #[cold]
-    pub fn sample(&mut self, time: Nanos, thread: &Thread, calls: &Rebuilder) -> ControlFlow<()> {
+    pub fn sample(
+        &mut self,
+        time: Nanos,
+        thread: &Thread,
+        calls: &Rebuilder<impl CallSink>,
+    ) -> ControlFlow<()> {
         let weight = Nanos((time - self.due).0.div_ceil(self.period).saturating_mul(self.period));
         self.due = self.due + weight;
         self.stack.clear();

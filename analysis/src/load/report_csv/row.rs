@@ -196,6 +196,6 @@ impl Row<'_> {
         let untimed = untimed.unwrap_or(0);
         let has_timed_calls = percentiles.is_some() || self.count("calls")? > Some(untimed);
         let summaries = Vec::from_iter(has_timed_calls.then_some(percentiles));
-        Ok(Some(Latencies { durations: Vec::new(), untimed, summaries }))
+        Ok(Some(Latencies { untimed, summaries, ..Latencies::default() }))
     }
 }
