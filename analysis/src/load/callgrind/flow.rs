@@ -7,10 +7,12 @@
 
 use std::cmp::Reverse;
 
+use super::forest::{Edge, Forest};
 use super::graph::{Graph, cost};
 use crate::Cost;
-use crate::profile::{EventId, FrameId};
+use crate::profile::{EventId, FrameId, IndexSet};
 
+#[derive(Clone, Debug, PartialEq)]
 pub struct Call {
     pub site: FrameId,
     pub callee: usize,
@@ -26,14 +28,6 @@ pub struct Flow {
     pub order: Vec<usize>,
 }
 
-#[derive(Clone, Copy)]
-enum Visit {
-    NotVisited,
-    /// The function is on the current search path, at this depth.
-    OnPath(usize),
-    Done,
-}
-
 impl Flow {
     pub fn new(graph: &Graph, event: EventId) -> Flow {
         let calls = graph.functions.values().map(|function| {
@@ -46,9 +40,7 @@ impl Flow {
             };
             function.calls.iter().map(call).collect()
         });
-        let mut flow = Flow { calls: calls.collect(), order: Vec::new() };
-        flow.cancel_cycles();
-        flow.order.reverse();
+        let mut flow = CycleSearch::run(calls.collect());
         for calls in &mut flow.calls {
             calls.retain(|call| !call.is_cancelled);
             calls.sort_by_key(|call| Reverse(call.cost));
@@ -60,47 +52,142 @@ impl Flow {
         let order: Vec<usize> = (0..graph.functions.len()).collect();
         Flow { calls: order.iter().map(|_| Vec::new()).collect(), order }
     }
+}
 
-    /// Searches depth first, and leaves `order` with callees before their callers.
-    fn cancel_cycles(&mut self) {
-        let mut visits = vec![Visit::NotVisited; self.calls.len()];
-        // For each function, the call that the search follows next.
-        let mut next_call = vec![0; self.calls.len()];
-        let mut path = Vec::new();
-        for start in 0..self.calls.len() {
-            if let Visit::NotVisited = visits[start] {
-                visits[start] = Visit::OnPath(0);
-                path.push(start);
+/// A depth-first search that cancels each cycle as it closes.
+///
+/// The calls that are being followed form a forest, in which a caller hangs under its callee. So the
+/// search path leads from its start to a root, and a long cycle is cancelled without walking it.
+struct CycleSearch {
+    calls: Vec<Vec<Call>>,
+    /// Has the present cost of each call that is being followed.
+    followed: Forest,
+    /// For each function, the call that the search follows next.
+    next_call: Vec<usize>,
+    /// For each function, those that have been linked to it.
+    callers: Vec<Vec<usize>>,
+    /// The functions that lead to no cycle, callees first.
+    done: IndexSet<usize>,
+}
+
+impl CycleSearch {
+    fn run(calls: Vec<Vec<Call>>) -> Flow {
+        let functions = calls.len();
+        let mut search = CycleSearch {
+            calls,
+            followed: Forest::new(functions),
+            next_call: vec![0; functions],
+            callers: vec![Vec::new(); functions],
+            done: IndexSet::default(),
+        };
+        for start in 0..functions {
+            while !search.done.contains(&start) {
+                search.step(start);
             }
-            while let Some(&function) = path.last() {
-                let Some(call) = self.calls[function].get(next_call[function]) else {
-                    visits[function] = Visit::Done;
-                    self.order.extend(path.pop());
-                    continue;
-                };
-                match visits[call.callee] {
-                    _ if call.is_cancelled => next_call[function] += 1,
-                    Visit::Done => next_call[function] += 1,
-                    Visit::NotVisited => {
-                        visits[call.callee] = Visit::OnPath(path.len());
-                        path.push(call.callee);
+        }
+        Flow { calls: search.calls, order: search.done.into_iter().rev().collect() }
+    }
+
+    fn step(&mut self, start: usize) {
+        let last = self.followed.root(start);
+        while let Some(&Call { callee, cost, is_cancelled, .. }) =
+            self.calls[last].get(self.next_call[last])
+        {
+            if is_cancelled || self.done.contains(&callee) {
+                self.next_call[last] += 1;
+            } else if self.followed.root(callee) == last {
+                return self.cancel_cycle(start, Edge { from: last, cost }, callee);
+            } else {
+                self.callers[callee].push(last);
+                return self.followed.link(last, callee, cost);
+            }
+        }
+        self.finish(last);
+    }
+
+    /// `closing` is the call to `callee` from the end of the search path.
+    fn cancel_cycle(&mut self, start: usize, closing: Edge, callee: usize) {
+        // Of equally cheap calls, the one that is farthest from the start is cancelled.
+        let back_to_path = self.followed.cheapest_before_joining(callee, start);
+        let edges = [back_to_path, Some(closing), self.followed.cheapest(callee)];
+        let cheapest = edges.into_iter().flatten().min_by_key(|edge| edge.cost).unwrap_or(closing);
+        self.followed.subtract(callee, cheapest.cost);
+        self.followed.cut(cheapest.from);
+        self.calls[closing.from][self.next_call[closing.from]].cost -= cheapest.cost;
+        self.calls[cheapest.from][self.next_call[cheapest.from]].is_cancelled = true;
+    }
+
+    /// All that `function` calls is done, so the calls to it have their final costs.
+    fn finish(&mut self, function: usize) {
+        self.done.insert(function);
+        for caller in std::mem::take(&mut self.callers[function]) {
+            let call = self.calls[caller].get_mut(self.next_call[caller]);
+            if let Some(call) = call.filter(|call| call.callee == function)
+                && let Some(cost) = self.followed.cut(caller)
+            {
+                call.cost = cost;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// The same search, which walks every cycle.
+    fn cancel_by_walking(calls: &mut [Vec<Call>]) -> Vec<usize> {
+        let mut done = Vec::new();
+        for start in 0..calls.len() {
+            // Each function on the path, with the position of the call that leads on from it.
+            let mut path: Vec<(usize, usize)> = Vec::new();
+            while !done.contains(&start) {
+                let last = path.last().map_or(start, |&(caller, call)| calls[caller][call].callee);
+                let is_open = |call: &Call| !call.is_cancelled && !done.contains(&call.callee);
+                if let Some(first) = path.iter().position(|&(function, _)| function == last) {
+                    let cost = |at: usize| calls[path[at].0][path[at].1].cost;
+                    let broken = (first..path.len()).rev().min_by_key(|&at| cost(at)).unwrap();
+                    let cheapest = cost(broken);
+                    for &(caller, call) in &path[first..] {
+                        calls[caller][call].cost -= cheapest;
                     }
-                    Visit::OnPath(depth) => {
-                        let call_from = |at: usize| &self.calls[path[at]][next_call[path[at]]];
-                        let cycle = (depth..path.len()).rev();
-                        let broken_at = cycle.min_by_key(|&at| call_from(at).cost).unwrap_or(depth);
-                        let cheapest = call_from(broken_at).cost;
-                        let caller = path[broken_at];
-                        self.calls[caller][next_call[caller]].is_cancelled = true;
-                        for &member in &path[depth..] {
-                            self.calls[member][next_call[member]].cost -= cheapest;
-                        }
-                        for member in path.drain(broken_at + 1..) {
-                            visits[member] = Visit::NotVisited;
-                        }
-                    }
+                    calls[path[broken].0][path[broken].1].is_cancelled = true;
+                    path.truncate(broken);
+                } else if let Some(call) = calls[last].iter().position(is_open) {
+                    path.push((last, call));
+                } else {
+                    done.push(last);
+                    path.pop();
                 }
             }
+        }
+        done.into_iter().rev().collect()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn the_forest_cancels_what_walking_each_cycle_does(
+            edges in prop::collection::vec((0..12usize, 0..12usize, 0..9u64), 0..90),
+        ) {
+            let mut calls = vec![Vec::new(); 12];
+            for (caller, callee, cost) in edges {
+                let site = FrameId::default();
+                calls[caller].push(Call { site, callee, count: 1, cost: cost.into(), is_cancelled: false });
+            }
+            let mut flow = CycleSearch::run(calls.clone());
+            prop_assert_eq!(flow.order, cancel_by_walking(&mut calls));
+            for calls in flow.calls.iter_mut().chain(&mut calls) {
+                calls.retain(|call| !call.is_cancelled);
+            }
+            prop_assert_eq!(flow.calls, calls);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Callgrind's format, which cachegrind, Xdebug and pprof write too.
 
 mod flow;
+mod forest;
 mod graph;
 mod share;
 mod tree;
