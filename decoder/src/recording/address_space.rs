@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::functions::Functions;
 use super::parse::Snapshot;
 use crate::rebuild::Callee;
+use crate::symbols::CallSite;
 
 /// What a range of addresses held for a while.
 #[derive(Clone, Copy)]
@@ -76,6 +77,20 @@ impl<'a> AddressSpace<'a> {
 
     /// The function, and the times for which it is the answer.
     fn look_up(&self, address: u64, time: Ticks) -> (Callee, RangeInclusive<Ticks>) {
+        match self.locate(address, time) {
+            (Some((module, offset)), times) => (self.functions.in_module(module, offset), times),
+            (None, times) => (self.functions.at_bare_address(address), times),
+        }
+    }
+
+    /// What a return address tells of its frame.
+    pub fn call_site(&self, return_address: u64, time: Ticks) -> Option<CallSite> {
+        let (module, last_byte) = self.locate(return_address.checked_sub(1)?, time).0?;
+        self.functions.call_site(module, last_byte.checked_add(1)?)
+    }
+
+    /// The module and the offset in its file, and the times for which that is the answer.
+    fn locate(&self, address: u64, time: Ticks) -> (Option<(usize, u64)>, RangeInclusive<Ticks>) {
         let first = self
             .ranges
             .partition_point(|range| range.start.saturating_add(self.longest) <= address);
@@ -89,17 +104,14 @@ impl<'a> AddressSpace<'a> {
         }
         nearest.sort_by_key(|(occupant, _)| (occupant.order(), occupant.module.is_none()));
         let Some(last) = nearest.len().checked_sub(1) else {
-            return (self.functions.at_bare_address(address), Ticks(0)..=Ticks::NEVER);
+            return (None, Ticks(0)..=Ticks::NEVER);
         };
         let chosen = nearest.partition_point(|(occupant, _)| occupant.until < time).min(last);
         let (&Occupant { module, file_offset, until, .. }, distance) = nearest[chosen];
         let from =
             chosen.checked_sub(1).map_or(0, |earlier| nearest[earlier].0.until.0.saturating_add(1));
-        let callee = match module {
-            Some(module) => self.functions.in_module(module, distance.wrapping_add(file_offset)),
-            None => self.functions.at_bare_address(address),
-        };
-        (callee, Ticks(from)..=if chosen == last { Ticks::NEVER } else { until })
+        let place = module.map(|module| (module, distance.wrapping_add(file_offset)));
+        (place, Ticks(from)..=if chosen == last { Ticks::NEVER } else { until })
     }
 
     pub fn resolver(&self) -> Resolver<'_> {

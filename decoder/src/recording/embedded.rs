@@ -2,12 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::symbols::CallSite;
+
 #[derive(Default, Serialize, Deserialize)]
 pub struct EmbeddedModule {
     pub path: String,
     /// In hex. Empty if the module has none.
     pub build_id: String,
     pub functions: Vec<EmbeddedFunction>,
+    /// By the file offset of a return address that was on a stack.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub call_sites: Vec<(u64, CallSite)>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

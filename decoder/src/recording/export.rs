@@ -5,12 +5,14 @@ use std::io::{self, Write};
 use funtrace_format::chunk::{self, ChunkHeader, Counter, Culling, RingInfo, Tag, records};
 use funtrace_format::clock::Ticks;
 use funtrace_format::event::{StoredEvent, StoredMark};
+use funtrace_format::record;
 use rayon::prelude::*;
 use zerocopy::IntoBytes;
 
 use super::address_space::AddressSpace;
 use super::ftrace_text;
 use super::functions::Functions;
+use super::older_calls;
 use super::parse::{Contents, Snapshot};
 use super::ring_copy::RingCopy;
 use super::timeline::processes;
@@ -72,7 +74,16 @@ fn write_ring_copy(out: &mut impl Write, copy: &RingCopy, cutoff: Ticks) -> io::
         chunk::STACKPTR,
         copy.stacks.get(old_events * size_of::<u64>()..).unwrap_or_default(),
     )?;
-    write_chunk(out, chunk::RINGMARK, marks.as_bytes())
+    write_chunk(out, chunk::RINGMARK, marks.as_bytes())?;
+    if !copy.stack_words.is_empty() {
+        write_chunk(out, chunk::STACKWRD, copy.stack_words)?;
+    }
+    let mut kept = Vec::new();
+    for (record, data) in record::stored(copy.records).filter(|(it, _)| it.index >= first_index) {
+        kept.extend_from_slice(record.as_bytes());
+        kept.extend_from_slice(data);
+    }
+    if kept.is_empty() { Ok(()) } else { write_chunk(out, chunk::RINGDATA, &kept) }
 }
 
 /// Writes a `FUNCNAME` for each module that the snapshots need. Returns the warnings.
@@ -91,6 +102,9 @@ pub fn write_names(
                 for (address, time) in addresses(snapshot) {
                     resolver.resolve(address, time);
                 }
+                for copy in &snapshot.copies {
+                    older_calls::find(copy, &space);
+                }
             },
         );
     }
@@ -108,5 +122,6 @@ fn addresses(snapshot: &Snapshot) -> impl Iterator<Item = (u64, Ticks)> {
         .map(|culling| (culling.address, culling.from));
     let counted = records::<Counter>(snapshot.chunk(chunk::COUNTERS))
         .map(|counter| (counter.address, counter.when));
-    events.chain(culled).chain(counted)
+    let followed = snapshot.focus().map(|focus| (focus.address, focus.start));
+    events.chain(culled).chain(counted).chain(followed)
 }

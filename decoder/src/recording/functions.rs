@@ -13,7 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::embedded::{EmbeddedFunction, EmbeddedModule};
 use super::parse::{Contents, Snapshot};
 use crate::rebuild::{Callee, Naming};
-use crate::symbols::{self, Binary, FileAddress, Search, hex};
+use crate::symbols::{self, Binary, CallSite, FileAddress, Search, hex};
 use crate::trace::{Function, FunctionId, SourceLine};
 
 struct Module {
@@ -23,7 +23,25 @@ struct Module {
     build_id: Vec<u8>,
     /// By file offset.
     embedded: FxHashMap<u64, EmbeddedFunction>,
+    /// By file offset: those that were embedded, and those that have been asked for.
+    call_sites: Mutex<BTreeMap<u64, CallSite>>,
     binary: OnceLock<Result<Arc<Binary>, symbols::Error>>,
+}
+
+impl Module {
+    fn call_sites(&self) -> MutexGuard<'_, BTreeMap<u64, CallSite>> {
+        self.call_sites.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Without its functions.
+    fn to_embed(&self) -> EmbeddedModule {
+        EmbeddedModule {
+            path: self.path.clone(),
+            build_id: hex(&self.build_id),
+            functions: Vec::new(),
+            call_sites: self.call_sites().clone().into_iter().collect(),
+        }
+    }
 }
 
 /// Where a function was found, and its address there.
@@ -63,11 +81,12 @@ pub struct Functions<'a> {
 
 impl<'a> Functions<'a> {
     pub fn new(contents: &Contents<'a>, search: &'a Search) -> Functions<'a> {
-        let mut embedded: FxHashMap<_, FxHashMap<_, _>> = FxHashMap::default();
+        let mut embedded: FxHashMap<_, (FxHashMap<_, _>, BTreeMap<_, _>)> = FxHashMap::default();
         // Embedded names that cannot be parsed are ignored, and the binaries are tried instead.
         for module in contents.embedded.iter().flat_map(|json| serde_json::from_slice(json)) {
-            let EmbeddedModule { path, build_id, functions } = module;
-            let by_offset = embedded.entry((path, build_id)).or_default();
+            let EmbeddedModule { path, build_id, functions, call_sites } = module;
+            let (by_offset, sites) = embedded.entry((path, build_id)).or_default();
+            sites.extend(call_sites);
             for mut function in functions {
                 let offsets = std::mem::take(&mut function.offsets);
                 by_offset.extend(offsets.into_iter().map(|offset| (offset, function.clone())));
@@ -78,11 +97,18 @@ impl<'a> Functions<'a> {
         for segment in contents.snapshots.iter().flat_map(Snapshot::segments) {
             positions.entry((segment.path, segment.build_id)).or_insert_with(|| {
                 let path = String::from_utf8_lossy(segment.path).into_owned();
-                let embedded =
+                let (embedded, call_sites) =
                     embedded.remove(&(path.clone(), hex(segment.build_id))).unwrap_or_default();
                 let build_id = segment.build_id.to_vec();
                 let file = OsStr::from_bytes(segment.path).into();
-                modules.push(Module { path, file, build_id, embedded, binary: OnceLock::new() });
+                modules.push(Module {
+                    path,
+                    file,
+                    build_id,
+                    embedded,
+                    call_sites: call_sites.into(),
+                    binary: OnceLock::new(),
+                });
                 modules.len() - 1
             });
         }
@@ -131,6 +157,18 @@ impl<'a> Functions<'a> {
             _ => Naming::Symbol,
         };
         self.intern(Key::Symbol { module, start: start.0 }, naming, Some(offset))
+    }
+
+    /// What the return address at `offset` tells of its frame.
+    pub fn call_site(&self, module: usize, offset: u64) -> Option<CallSite> {
+        if let Some(&known) = self.modules[module].call_sites().get(&offset) {
+            return Some(known);
+        }
+        let binary = self.binary(module)?;
+        let last_byte = binary.address_at_offset(offset.checked_sub(1)?)?;
+        let site = binary.call_site(FileAddress(last_byte.0.checked_add(1)?))?;
+        self.modules[module].call_sites().insert(offset, site);
+        Some(site)
     }
 
     fn interned(&self) -> MutexGuard<'_, Interned> {
@@ -199,19 +237,13 @@ impl<'a> Functions<'a> {
     /// What a file must carry to name every function found that has a name.
     pub fn to_embed(&self) -> Vec<EmbeddedModule> {
         let descriptions = self.describe_all();
-        let mut modules = BTreeMap::new();
+        let mut modules: Vec<_> = self.modules.iter().map(Module::to_embed).collect();
         for (found, function) in self.interned().found.iter().zip(descriptions) {
             let Key::Symbol { module, start } = found.key else { continue };
             if found.callee.naming == Naming::None {
                 continue;
             }
-            let Module { path, build_id, .. } = &self.modules[module];
-            let new = || EmbeddedModule {
-                path: path.clone(),
-                build_id: hex(build_id),
-                functions: vec![],
-            };
-            modules.entry(module).or_insert_with(new).functions.push(EmbeddedFunction {
+            modules[module].functions.push(EmbeddedFunction {
                 name: function.name,
                 address: start,
                 source: function.source.map(|source| (source.file, source.line)),
@@ -220,10 +252,11 @@ impl<'a> Functions<'a> {
             });
         }
         // Threads find functions in any order, and the file must not depend on it.
-        for module in modules.values_mut() {
+        for module in &mut modules {
             module.functions.sort_by_key(|function| function.address);
         }
-        modules.into_values().collect()
+        modules.retain(|module| !module.functions.is_empty() || !module.call_sites.is_empty());
+        modules
     }
 
     /// Why some functions are shown as addresses.

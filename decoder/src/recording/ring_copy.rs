@@ -8,7 +8,11 @@ use funtrace_format::buffer::until_nul;
 use funtrace_format::chunk::{RingInfo, ThreadId, records};
 use funtrace_format::clock::Ticks;
 use funtrace_format::event::{EventKind, RingEvent, StoredEvent, StoredMark};
+use funtrace_format::record::{self, RecordKind};
+use rustc_hash::FxHashMap;
 use zerocopy::FromBytes;
+
+use crate::trace::ProgramNote;
 
 #[derive(Default)]
 pub struct RingCopy<'a> {
@@ -20,6 +24,9 @@ pub struct RingCopy<'a> {
     pub stored: Cow<'a, [u8]>,
     pub stacks: &'a [u8],
     pub marks: &'a [u8],
+    /// The payloads of `RINGDATA` and `STACKWRD`.
+    pub records: &'a [u8],
+    pub stack_words: &'a [u8],
 }
 
 impl<'a> RingCopy<'a> {
@@ -95,6 +102,22 @@ impl<'a> RingCopy<'a> {
         let mut events = Events { stored, stacks, marks: self.marks, index: 0, next_mark: 0 };
         events.find_next_mark();
         events
+    }
+
+    /// For each filler after the first `skipped` slots, the note that begins there, if any.
+    pub fn notes_of_fillers(&self, skipped: usize) -> Vec<Option<ProgramNote>> {
+        let first_index = self.info.map_or(0, |info| info.first_index);
+        let by_position: FxHashMap<u64, _> = record::stored(self.records)
+            .map(|(record, data)| (record.index.wrapping_sub(first_index), (record.kind, data)))
+            .collect();
+        let fillers = records::<StoredMark>(self.marks).zip(0..).filter_map(|(mark, earlier)| {
+            (mark.unpack().kind == EventKind::Filler).then_some(mark.before.saturating_add(earlier))
+        });
+        let note_at = |position| {
+            let &(kind, data) = by_position.get(&position)?;
+            ProgramNote::parse(RecordKind(kind.try_into().ok()?), data)
+        };
+        fillers.filter(|&position| position >= skipped as u64).map(note_at).collect()
     }
 
     pub fn switches_fibers(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::ControlFlow;
-use std::{iter, mem};
+use std::{iter, mem, vec};
 
 use funtrace_format::clock::Ticks;
 use funtrace_format::event::{EventKind, RingEvent};
@@ -11,12 +11,13 @@ use funtrace_format::event::{EventKind, RingEvent};
 use super::address_space::{AddressSpace, Resolver};
 use super::bytes::{Bytes, Releaser};
 use super::join::{Addition, History, histories};
+use super::older_calls;
 use super::parse::Snapshot;
 use super::timeline::{TimeScale, group_by};
 use super::watch::{Sample, Sampler, SamplerContext};
 use crate::rebuild::{CallList, CallSink, Callee, CulledFunctions, Fibers, Rebuilder, Step};
 use crate::sums::{CallSums, SummingSink};
-use crate::trace::{Nanos, Thread};
+use crate::trace::{Nanos, ProgramNote, Thread};
 
 /// The threads of one process, in groups that can be rebuilt apart. Those that switch fibers stay
 /// together, because one may resume what another has suspended.
@@ -149,6 +150,8 @@ struct ThreadJob<'a, Sink: CallSink> {
     rebuilder: Rebuilder<'a, Sink>,
     resolver: Resolver<'a>,
     sampler: Sampler<'a>,
+    /// For each filler that is left in the addition, the note that begins there.
+    notes: vec::IntoIter<Option<ProgramNote>>,
     releaser: Releaser<'a>,
 }
 
@@ -176,6 +179,7 @@ impl<'a, Sink: CallSink + Default> ThreadJob<'a, Sink> {
             rebuilder: Rebuilder::with_sink(&process.culled, process.unknown, sink),
             resolver: process.space.resolver(),
             sampler: Sampler::new(sampling),
+            notes: vec::IntoIter::default(),
             releaser: Releaser::new(process.bytes),
         }
     }
@@ -198,10 +202,21 @@ impl<'a, Sink: CallSink + Default> ThreadJob<'a, Sink> {
                 let step = self.step_for(event);
                 self.sampler.event(step.time, &self.thread, &self.rebuilder)?;
                 self.rebuilder.step(&step);
+                if step.kind == EventKind::Filler {
+                    self.add_note(step.time);
+                }
                 self.releaser.count_event();
             }
         }
         ControlFlow::Continue(())
+    }
+
+    #[cold]
+    fn add_note(&mut self, after: Nanos) {
+        if let Some(note) = self.notes.next().flatten() {
+            let time = self.rebuilder.time_in_running_call(after);
+            self.thread.notes.push(ProgramNote { time, ..note });
+        }
     }
 
     #[inline(always)]
@@ -217,6 +232,7 @@ impl<'a, Sink: CallSink + Default> ThreadJob<'a, Sink> {
         let Addition { copy, fresh_start, known_until, .. } = *addition;
         let scale = self.process.scale;
         self.releaser.begin(copy, addition.left_out());
+        self.notes = copy.notes_of_fillers(addition.left_out()).into_iter();
         if let Some(start) = fresh_start {
             self.sampler.skip_to(scale.nanos(start));
             if let Some(until) = known_until {
@@ -224,6 +240,9 @@ impl<'a, Sink: CallSink + Default> ThreadJob<'a, Sink> {
                 let from = scale.nanos(until.min(start));
                 self.rebuilder.end_stretch(from);
                 self.thread.gaps.push((from, scale.nanos(start)));
+            }
+            for frame in older_calls::find(copy, &self.process.space) {
+                self.rebuilder.open_older(frame, scale.nanos(start));
             }
             let mut earlier =
                 Rebuilder::with_sink(&self.process.culled, self.process.unknown, Sink::default());

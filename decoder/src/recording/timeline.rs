@@ -2,23 +2,26 @@
 
 use std::collections::BTreeMap;
 use std::hash::Hash;
+use std::time::{Duration, SystemTime};
 
 use funtrace_format::buffer::until_nul;
 use funtrace_format::chunk::{self, Counter, records};
 use funtrace_format::clock::{NANOS_PER_SECOND, Ticks};
+use funtrace_format::snapshot;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::address_space::AddressSpace;
 use super::bytes::Bytes;
+use super::followed_call;
 use super::functions::Functions;
 use super::join::History;
 use super::parse::{Contents, Snapshot};
 use super::ring_copy::RingCopy;
 use super::threads::{ProcessContext, Rebuilt, thread_groups};
 use super::watch::{SamplerContext, Watcher};
-use crate::symbols::Search;
-use crate::trace::{Culling, Focus, Incident, Nanos, Process, Trace};
+use crate::symbols::{Search, hex};
+use crate::trace::{Culling, Focus, Incident, Nanos, Origin, Process, Trace, Trigger};
 
 /// Converts ticks to nanoseconds on the timeline. A result that is a whole number is exact.
 #[derive(Clone, Copy)]
@@ -35,7 +38,8 @@ impl TimeScale {
             let events = snapshot.copies.iter().filter_map(|copy| {
                 copy.events().find(|event| !event.kind.is_mark() && event.time >= snapshot.cutoff)
             });
-            events.map(|event| event.time.max(snapshot.start())).min()
+            let shown = events.map(|event| event.time.max(snapshot.start()));
+            shown.chain(start_of_followed_call(snapshot)).min()
         };
         let origin =
             if raw_timestamps { None } else { contents.snapshots.iter().filter_map(oldest).min() };
@@ -129,6 +133,7 @@ pub fn build<T: Send>(
             .collect();
 
         for snapshot in &snapshots {
+            trace.origins.extend(origin_of(snapshot, scale));
             for Counter { address, when, calls } in records(snapshot.chunk(chunk::COUNTERS)) {
                 let count: &mut u64 = counts.entry(resolver.resolve(address, when).id).or_default();
                 *count = count.saturating_add(calls);
@@ -165,12 +170,39 @@ pub fn build<T: Send>(
     trace.threads = threads;
     trace.schedule = super::ftrace_text::build_schedule(contents, scale);
     trace.incident = incident_of(contents, scale);
+    if let Some(start) = contents.snapshots.iter().find_map(start_of_followed_call)
+        && let (Some(incident), Some(focus)) = (&trace.incident, trace.focus.first())
+        && incident.seen_from > scale.nanos(start)
+        && let Some(thread) = trace.threads.iter_mut().find(|thread| thread.tid == incident.tid)
+    {
+        followed_call::restore(thread, focus.function, scale.nanos(start), incident);
+    }
     trace.counts = counts.into_iter().collect();
     trace.functions = functions.describe_all();
     trace.warnings.extend(functions.warnings());
     let mut seen = FxHashSet::default();
     trace.warnings.retain(|warning| seen.insert(warning.clone()));
     (trace, others)
+}
+
+fn origin_of(snapshot: &Snapshot, scale: TimeScale) -> Option<Origin> {
+    let stored = snapshot::Origin::parse(snapshot.chunk(chunk::SNAPORIG))
+        .filter(|stored| stored.wall_clock.nanos != 0 || !stored.build_id.is_empty())?;
+    let since_1970 = stored.unix_nanos(snapshot.taken(), snapshot.ticks_per_second);
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    Some(Origin {
+        pid: snapshot.pid(),
+        taken: scale.nanos(snapshot.taken()),
+        wall_time: since_1970.map(|nanos| SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos)),
+        host: text(&stored.host),
+        build_id: hex(&stored.build_id),
+        labels: stored.labels.iter().map(|(key, value)| (text(key), text(value))).collect(),
+    })
+}
+
+fn start_of_followed_call(snapshot: &Snapshot) -> Option<Ticks> {
+    let incident = snapshot.incident().filter(|info| info.trigger() == Some(Trigger::Call))?;
+    Some(incident.start).filter(|&start| start >= snapshot.cutoff)
 }
 
 /// `None` unless the file is one incident. Several that were joined are an ordinary trace.

@@ -259,12 +259,16 @@ impl<'a> Parser<'a> {
                     None => snapshot.copies.push(RingCopy { info, ..RingCopy::default() }),
                 }
             }
-            (chunk::STACKPTR | chunk::RINGMARK, Some(snapshot)) => {
+            (
+                chunk::STACKPTR | chunk::RINGMARK | chunk::RINGDATA | chunk::STACKWRD,
+                Some(snapshot),
+            ) => {
                 let copy = snapshot.copies.last_mut().ok_or("comes before any thread")?;
-                if tag == chunk::STACKPTR {
-                    copy.stacks = payload;
-                } else {
-                    copy.marks = payload;
+                match tag {
+                    chunk::STACKPTR => copy.stacks = payload,
+                    chunk::RINGMARK => copy.marks = payload,
+                    chunk::RINGDATA => copy.records = payload,
+                    _ => copy.stack_words = payload,
                 }
             }
             (_, Some(snapshot)) => {
