@@ -51,10 +51,15 @@ pub struct Source {
     clock: fn() -> ClockPair,
     drained: ClockPair,
     period: Duration,
+    /// The longest period while there are events, as long as the buffers have room to spare.
+    relaxed_period: Duration,
 }
 
 /// A core file, or a reader outside, is behind by up to the period.
 const USUAL_PERIOD: Duration = Duration::from_millis(10);
+/// A wake-up costs as much as thousands of events. The supervisor can afford this longer period,
+/// because it also drains whenever it needs the events.
+const SUPERVISOR_PERIOD: Duration = Duration::from_millis(40);
 const SHORTEST_PERIOD: Duration = Duration::from_millis(2);
 const IDLE_PERIOD: Duration = Duration::from_millis(100);
 /// A drain that finds this many events was nearly late.
@@ -85,7 +90,9 @@ impl Source {
             (Sched::Auto, Scope::OwnProcess) => perf().or_else(|_| ftrace()),
             (Sched::Auto, Scope::Children) => ftrace().or_else(|_| perf()),
         }?;
-        Ok(Source { backend, clock, drained: clock(), period: USUAL_PERIOD })
+        let relaxed_period =
+            if scope == Scope::Children { SUPERVISOR_PERIOD } else { USUAL_PERIOD };
+        Ok(Source { backend, clock, drained: clock(), period: USUAL_PERIOD, relaxed_period })
     }
 
     /// Replaces `events` with the new ones, oldest first. Returns the time that they cover.
@@ -102,10 +109,15 @@ impl Source {
             events.clear();
             let _ = funtrace_format::buffer::push(events, SchedEvent::loss(window.from, window.to));
         }
+        let has_room_to_spare = match &self.backend {
+            Backend::Perf(perf) => events.len() < perf.capacity() / 4,
+            Backend::Ftrace(_) => false,
+        };
+        let longest = if has_room_to_spare { self.relaxed_period } else { USUAL_PERIOD };
         self.period = match events.len() {
             0 => (self.period * 2).clamp(USUAL_PERIOD, IDLE_PERIOD),
             MANY_EVENTS.. => (self.period / 2).clamp(SHORTEST_PERIOD, USUAL_PERIOD / 2),
-            _ => (self.period * 5 / 4).min(USUAL_PERIOD),
+            _ => (self.period * 5 / 4).min(longest),
         };
         window
     }

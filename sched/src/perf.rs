@@ -58,6 +58,7 @@ const RECORD_COMM: u32 = 3;
 const RECORD_EXIT: u32 = 4;
 const RECORD_FORK: u32 = 7;
 const RECORD_SWITCH: u32 = 14;
+const SWITCH_RECORD_BYTES: usize = 24;
 const MISC_SWITCH_OUT: u16 = 1 << 13;
 const MISC_PREEMPTED: u16 = 1 << 14;
 
@@ -115,6 +116,11 @@ impl Perf {
             event if output.is_some() => push(&mut self.redirected, event?).map_err(no_memory),
             event => push(&mut self.buffers, (cpu, Buffer::map(event?, size)?)).map_err(no_memory),
         }
+    }
+
+    /// How many context switches fit in the buffer of one CPU.
+    pub fn capacity(&self) -> usize {
+        self.buffers.first().map_or(0, |(_, buffer)| buffer.size / SWITCH_RECORD_BYTES)
     }
 
     pub fn drain(

@@ -20,7 +20,7 @@ pub struct Buffer {
     pub event: OwnedFd,
     /// A page for the head, and then `size` bytes.
     start: usize,
-    size: usize,
+    pub size: usize,
     /// Where the newest record that has been read begins.
     seen: u64,
 }

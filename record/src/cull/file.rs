@@ -46,7 +46,8 @@ impl Evidence {
             choices
                 .keeps(&Function { symbols: vec![trace[id].name.clone()], ..Function::default() })
         };
-        let hot = policy.choose(&usages, busy_nanos, |id| is_over && !is_kept(id));
+        let hot =
+            policy.rank(&usages, |id| is_over && !is_kept(id)).take_excess(busy_nanos, |_| false);
         let ids = hot.into_iter().chain(trace.culled.iter().map(|culling| culling.function));
         self.names.extend(ids.map(|id| trace[id].name.clone()));
     }

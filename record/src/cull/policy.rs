@@ -91,17 +91,11 @@ impl Policy {
         self.budget * TARGET_SHARE
     }
 
-    /// The functions to cull so that the hooks of the rest stay within the target, given that the
-    /// program itself took `busy_nanos`. Those with many calls and little time in each go first.
+    /// The functions that are worth culling. Those with many calls and little time in each go first.
     ///
     /// Those where the call tree branches go last. They are the steps by which a reader knows the
     /// program, whereas a wrapper or a leaf of the same length only repeats what its caller shows.
-    pub fn choose(
-        self,
-        usages: &Usages,
-        busy_nanos: f64,
-        mut may_cull: impl FnMut(FunctionId) -> bool,
-    ) -> Vec<FunctionId> {
+    pub fn rank(self, usages: &Usages, mut may_cull: impl FnMut(FunctionId) -> bool) -> Ranking {
         let call_nanos = 2.0 * self.event_nanos;
         let nanos_each = |usage: &Usage| (usage.nanos as f64 / usage.seen as f64).max(call_nanos);
         let is_hot_and_short = |usage: &Usage| {
@@ -116,19 +110,41 @@ impl Policy {
         let branching = |usage: &Usage| f64::from(1 + usage.callees.min(MAX_CALLEES)).powi(2);
         let score = |usage: &Usage| usage.calls / (nanos_each(usage) * branching(usage));
         ranked.sort_by(|a, b| score(b.1).total_cmp(&score(a.1)).then(a.0.cmp(b.0)));
+        let costs = ranked.into_iter().map(|(&id, usage)| (id, usage.calls * call_nanos));
+        Ranking { costs: costs.collect(), target: self.target() }
+    }
+}
 
-        // Only the candidates' hooks count, because culling more could not make up for the others.
-        let mut excess = ranked.iter().map(|(_, usage)| usage.calls * call_nanos).sum::<f64>()
-            - self.target() * busy_nanos;
-        let mut chosen = Vec::new();
-        for (&id, usage) in ranked {
-            if excess <= 0.0 {
-                break;
+/// Functions in the order in which to cull them.
+pub struct Ranking {
+    /// Each with the nanoseconds that its hooks take.
+    costs: Vec<(FunctionId, f64)>,
+    target: f64,
+}
+
+impl Ranking {
+    /// Takes out the functions to cull so that the hooks of the rest stay within the target, given
+    /// that the program itself took `busy_nanos`.
+    pub fn take_excess(
+        &mut self,
+        busy_nanos: f64,
+        is_exempt: impl Fn(FunctionId) -> bool,
+    ) -> Vec<FunctionId> {
+        // Only these functions' hooks count, because culling more could not make up for the others.
+        let total: f64 = self.costs.iter().map(|&(_, cost)| cost).sum();
+        let mut excess = total - self.target * busy_nanos;
+        let chosen = self.costs.extract_if(.., |&mut (id, cost)| {
+            let is_chosen = excess > 0.0 && !is_exempt(id);
+            if is_chosen {
+                excess -= cost;
             }
-            excess -= usage.calls * call_nanos;
-            chosen.push(id);
-        }
-        chosen
+            is_chosen
+        });
+        chosen.map(|(id, _)| id).collect()
+    }
+
+    pub fn functions(&self) -> impl Iterator<Item = FunctionId> {
+        self.costs.iter().map(|&(id, _)| id)
     }
 }
 
@@ -146,7 +162,8 @@ mod tests {
         };
         let usages = Usages((0..).map(FunctionId).zip(functions.iter().map(usage)).collect());
         let chosen = Policy { budget, event_nanos: 10.0 }
-            .choose(&usages, 1e7, |id| !protected.contains(&id.0));
+            .rank(&usages, |id| !protected.contains(&id.0))
+            .take_excess(1e7, |_| false);
         chosen.into_iter().map(|id| id.0).collect()
     }
 
@@ -156,6 +173,19 @@ mod tests {
         assert_eq!(chosen(0.05, &functions, &[]), [3, 2]);
         assert_eq!(chosen(0.01, &functions, &[]), [3, 2, 1]);
         assert_eq!(chosen(0.05, &functions, &[3]), [2]);
+    }
+
+    #[test]
+    fn exempt_functions_use_up_the_target() {
+        let usage = |nanos| Usage { seen: 5000, calls: 5000.0, nanos, callees: 0 };
+        let usages = Usages(
+            [(FunctionId(0), usage(100_000)), (FunctionId(1), usage(1_000_000))]
+                .into_iter()
+                .collect(),
+        );
+        let mut ranking = Policy { budget: 0.05, event_nanos: 10.0 }.rank(&usages, |_| true);
+        assert_eq!(ranking.take_excess(1e7, |id| id.0 == 0), [FunctionId(1)]);
+        assert_eq!(ranking.functions().collect::<Vec<_>>(), [FunctionId(0)]);
     }
 
     #[test]
@@ -183,7 +213,9 @@ mod tests {
         let mut usages = Usages::default();
         usages.add(&calls, 1.0);
         // The target has room for three functions.
-        let chosen = Policy { budget: 0.05, event_nanos: 10.0 }.choose(&usages, 1e7, |_| true);
+        let chosen = Policy { budget: 0.05, event_nanos: 10.0 }
+            .rank(&usages, |_| true)
+            .take_excess(1e7, |_| false);
         let kept: Vec<u32> = (0..12).filter(|&id| !chosen.contains(&FunctionId(id))).collect();
         assert_eq!(kept, [0, 1, 3]);
     }

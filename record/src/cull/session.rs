@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use funtrace_decoder::trace::FunctionId;
 use funtrace_format::clock::Ticks;
 use funtrace_format::registry::RegistryHeader;
 use funtrace_format::ring::RingExcerpt;
@@ -21,9 +22,11 @@ use crate::process;
 const SAMPLED_EVENTS: u64 = 1 << 16;
 const SAMPLED_THREADS: usize = 8;
 
+/// The hooks may exceed the target by this factor before more are culled.
+const TOLERANCE: f64 = 1.15;
+
 const SHORTEST_WAIT: Duration = Duration::from_millis(1);
-const WAIT_WHEN_STEADY: Duration = Duration::from_millis(100);
-const WAIT_WHEN_IDLE: Duration = Duration::from_millis(250);
+const WAIT_WHEN_STEADY: Duration = Duration::from_millis(250);
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// In a steady process, we wait at least this many times as long as a look at it took.
 const WAIT_PER_LOOK: u32 = 500;
@@ -54,6 +57,16 @@ impl Obstacle {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    /// The hooks have never been over the budget.
+    Untouched,
+    /// They went over it, and have not yet come down to the target.
+    Settling,
+    /// They came down, and took this share of the CPU time when there was last nothing to cull.
+    Settled { share: f64 },
+}
+
 pub struct Session {
     patcher: Patcher,
     modules: Arc<Modules>,
@@ -66,8 +79,9 @@ pub struct Session {
     window: Window,
     /// When we began, or last culled something.
     last_change: Instant,
-    /// It went over the budget, and has not yet come down to the target.
-    is_settling: bool,
+    state: State,
+    /// The hot functions that stayed when the process was last brought down to the target.
+    spared: FxHashSet<u64>,
     /// The sum of the windows since the last change in which the process was busy.
     measured: Load,
     /// The most functions that the one at each address was seen to call. Culling hides them later.
@@ -99,7 +113,8 @@ impl Session {
             cpu_clock,
             last_cpu: None,
             last_change: Instant::now(),
-            is_settling: false,
+            state: State::Untouched,
+            spared: FxHashSet::default(),
             measured: Load::default(),
             most_callees: FxHashMap::default(),
             drops_from,
@@ -126,6 +141,7 @@ impl Session {
         let mut dropped = Vec::new();
         for loaded in &new {
             self.most_callees.retain(|address, _| !loaded.addresses.contains(address));
+            self.spared.retain(|address| !loaded.addresses.contains(address));
             if self.choices.drop.is_empty() {
                 continue;
             }
@@ -148,49 +164,64 @@ impl Session {
     pub fn step(&mut self) -> anyhow::Result<Duration> {
         let cpu = cpu_time(self.cpu_clock);
         if self.last_cpu.replace(cpu) == Some(cpu) && !self.has_work_left() {
-            return Ok(self.next_wait(WAIT_WHEN_IDLE, Duration::ZERO));
+            return Ok(self.next_wait(Duration::ZERO));
         }
         self.update_code(false)?;
         let (Some(policy), Some(header)) = (self.policy, self.patcher.header()) else {
-            return Ok(self.next_wait(WAIT_WHEN_STEADY, Duration::ZERO));
+            return Ok(self.next_wait(Duration::ZERO));
         };
         let own_cpu = || cpu_time(Some(ClockId::CLOCK_THREAD_CPUTIME_ID));
         let began = own_cpu();
         let activity = self.window.activity(&self.patcher, &header, cpu_time(self.cpu_clock));
-        // Culling is for good, so a short window, which is noisy, may only bring it within the budget.
-        let limit = if self.is_settling && activity.is_full() {
-            1.25 * policy.target()
+        let is_over_budget = activity.hooks_exceed(policy.budget / (1.0 + policy.budget), policy);
+        // Culling is for good, so a short window, which is noisy, can only show the budget to be broken.
+        let is_over_target = activity.is_full()
+            && match self.state {
+                State::Untouched => false,
+                State::Settling => activity.hooks_exceed(TOLERANCE * policy.target(), policy),
+                State::Settled { share } => {
+                    activity.hooks_exceed(TOLERANCE * share.max(policy.target()), policy)
+                }
+            };
+        // While the budget allows it, new work gives way to the functions that were spared before.
+        // Otherwise each chance peak would take one more of them, until none were left.
+        let keeps_spared = !is_over_budget && self.state != State::Settling;
+        let newly_culled = if is_over_budget || is_over_target {
+            self.cull_hottest(policy, &header, &activity, keeps_spared)?
         } else {
-            policy.budget / (1.0 + policy.budget)
+            0
         };
-        let is_over = activity.hooks_exceed(limit, policy);
-        let newly_culled = if is_over { self.cull_hottest(policy, &header, &activity)? } else { 0 };
         let look = own_cpu().saturating_sub(began);
 
         if newly_culled > 0 {
             self.culled += newly_culled;
-            self.is_settling = true;
+            if !keeps_spared {
+                self.state = State::Settling;
+            }
             self.measured = Load::default();
             self.last_change = Instant::now();
             self.window = Window::begin(&self.patcher, cpu_time(self.cpu_clock));
         } else if activity.is_full() {
             if activity.is_busy() {
                 self.measured.add(activity.load);
-                if std::mem::take(&mut self.is_settling) {
+                if self.state == State::Settling {
                     self.patcher.read_lines_ahead();
+                }
+                if self.state == State::Settling || is_over_target {
+                    self.state = State::Settled { share: activity.hook_share(policy) };
                 }
             }
             self.window = activity.next_window;
         }
-        Ok(self.next_wait(WAIT_WHEN_STEADY, look))
+        Ok(self.next_wait(look))
     }
 
     /// We look often while the overhead is changing, and ever less often once it is not. `look` is
     /// the CPU time of the last look, which is long with many threads or with nothing left to cull.
-    fn next_wait(&self, usual: Duration, look: Duration) -> Duration {
+    fn next_wait(&self, look: Duration) -> Duration {
         let unchanged = self.last_change.elapsed();
         let affordable = (look * WAIT_PER_LOOK).min(unchanged / 4).min(LONGEST_WAIT);
-        (unchanged / 8).clamp(SHORTEST_WAIT, usual).max(affordable)
+        (unchanged / 8).clamp(SHORTEST_WAIT, WAIT_WHEN_STEADY).max(affordable)
     }
 
     /// Notes why the function at `address` cannot be culled, if there is a reason to tell.
@@ -214,6 +245,7 @@ impl Session {
         policy: Policy,
         header: &RegistryHeader,
         activity: &Activity,
+        keeps_spared: bool,
     ) -> anyhow::Result<usize> {
         // Should another module take the place of one that we are about to read, these records
         // still fall within the time of the first.
@@ -229,7 +261,7 @@ impl Session {
         }
         // A function that is on record can be hot again: in a child that was forked just before
         // its hooks went off, or in a module that was reloaded unnoticed.
-        let chosen = policy.choose(&sample.usages, activity.busy_nanos(), |id| {
+        let mut ranking = policy.rank(&sample.usages, |id| {
             let start = sample.starts[id.0 as usize];
             let function = self.patcher.code.function_at(start).map(|(_, function)| function);
             if function.is_none_or(|function| self.choices.keeps(function)) {
@@ -241,8 +273,13 @@ impl Session {
             }
             can_cull
         });
-        let addresses: Vec<u64> = chosen.iter().map(|id| sample.starts[id.0 as usize]).collect();
-        self.patcher.cull(&addresses, from)
+        let address = |id: FunctionId| sample.starts[id.0 as usize];
+        let is_exempt = |id| keeps_spared && self.spared.contains(&address(id));
+        let chosen = ranking.take_excess(activity.busy_nanos(), is_exempt);
+        if !keeps_spared {
+            self.spared = ranking.functions().map(address).collect();
+        }
+        self.patcher.cull(&chosen.into_iter().map(address).collect::<Vec<_>>(), from)
     }
 
     fn sample(&self, header: &RegistryHeader, activity: &Activity) -> anyhow::Result<Sample> {

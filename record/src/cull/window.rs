@@ -105,11 +105,14 @@ impl Activity {
         all_running.max(cpu).min(cpu + CPU_CLOCK_LAG).as_nanos() as f64
     }
 
+    /// The hooks' share of the CPU time.
+    pub fn hook_share(&self, policy: Policy) -> f64 {
+        self.load.hook_nanos(policy) / self.busy_nanos()
+    }
+
     /// Whether we have seen enough to say that the hooks take more than this share of the CPU time.
     pub fn hooks_exceed(&self, share: f64, policy: Policy) -> bool {
-        self.wall >= MIN_WINDOW
-            && self.load.events >= MIN_EVENTS
-            && self.load.hook_nanos(policy) > share * self.busy_nanos()
+        self.wall >= MIN_WINDOW && self.load.events >= MIN_EVENTS && self.hook_share(policy) > share
     }
 }
 

@@ -49,15 +49,6 @@ pub(crate) enum Memory {
     Private(Live),
 }
 
-impl Memory {
-    pub fn try_clone(&self) -> io::Result<File> {
-        match self {
-            Memory::Memfd(memfd) => memfd.try_clone(),
-            Memory::Private(_) => Err(io::Error::other("its rings are not in a memfd")),
-        }
-    }
-}
-
 impl ProcessMemory for Memory {
     fn read(&self, place: Place, into: &mut [u8]) -> Option<()> {
         match self {

@@ -25,6 +25,8 @@ pub struct Recorder<'a> {
     /// What the mode asked for at its last poll.
     next_wait: Duration,
     last_refresh: Instant,
+    /// When the newest process was added.
+    last_arrival: Instant,
     notices: &'a Notices,
 }
 
@@ -38,6 +40,7 @@ impl<'a> Recorder<'a> {
             mode,
             next_wait: Duration::ZERO,
             last_refresh: Instant::now(),
+            last_arrival: Instant::now(),
             notices,
         })
     }
@@ -52,9 +55,11 @@ impl<'a> Recorder<'a> {
         self.living.wait(others, self.next_wait.min(at_most).min(self.refresh_period()));
     }
 
-    /// How often each process is checked for libraries that it has loaded, and for an `exec`.
+    /// How often each process is checked for libraries that it has loaded, and for an `exec`. Both
+    /// are likeliest while it is young.
     fn refresh_period(&self) -> Duration {
         let period = REFRESH_PERIOD_PER_PROCESS * self.living.all().len() as u32;
+        let period = period.max(self.last_arrival.elapsed() / 8);
         period.clamp(SHORTEST_REFRESH_PERIOD, LONGEST_REFRESH_PERIOD)
     }
 
@@ -75,6 +80,7 @@ impl<'a> Recorder<'a> {
 
     pub fn add_process(&mut self, process: Shared) -> &Shared {
         self.traced_processes += 1;
+        self.last_arrival = Instant::now();
         let process = self.living.add(process);
         self.mode.add_process(process);
         process
