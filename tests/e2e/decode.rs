@@ -233,8 +233,7 @@ fn only_a_terminal_shows_progress() {
                        cat app.raw) > slow &
                       TERM=xterm script -qefc 'funtrace decode slow -o out.json' shown";
         let shown = stdout(&sandbox, script);
-        assert!(shown.starts_with("\r\x1b[Kfuntrace: reading slow, "), "{shown:?}");
-        assert!(shown.ends_with(" s\r\x1b[K"), "{shown:?}");
+        assert!(shown.contains("s reading slow") && shown.ends_with("\r\x1b[2K"), "{shown:?}");
     }
     let piped = sandbox.shell("(sleep 1; cat app.raw) | funtrace decode /dev/stdin").succeeds();
     assert_eq!(piped.stderr, "");
