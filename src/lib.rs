@@ -8,6 +8,7 @@ mod decoding;
 mod destination;
 mod doctor;
 mod ending;
+mod following;
 pub mod notices;
 mod options;
 mod progress;

@@ -2,10 +2,12 @@
 
 mod processes;
 
+use std::time::Duration;
+
 use funtrace_analysis::text::{escape, units};
 use funtrace_decoder::trace::Nanos;
 use funtrace_record::cull::overhead_remark;
-use funtrace_record::{Failure, Notice, Notices};
+use funtrace_record::{Failure, Notice, Notices, WatchNotice};
 
 use crate::say;
 
@@ -65,8 +67,49 @@ fn describe(notice: Notice) -> String {
             format!("{} is gone or was replaced, so its functions cannot be found", path.display())
         }
         Notice::Process(notice) => processes::describe(notice),
+        Notice::NoCallsYet { after, reason } => {
+            format!("after {}, {}", humantime::format_duration(after), describe_failure(reason))
+        }
+        Notice::NoEventLoopYet { after } => format!(
+            "after {}, no thread has been seen to call epoll_wait, poll or select, so there may be no \
+             event loop to stall; name a function with --over FUNCTION=DURATION",
+            humantime::format_duration(after)
+        ),
+        Notice::Watch(notice) => describe_watch(notice),
         Notice::UnmatchedDrop { pattern } => {
             format!("no function to drop matches {}", escape::terminal(&pattern))
+        }
+    }
+}
+
+fn describe_watch(notice: WatchNotice) -> String {
+    let time = |duration: Duration| units::time(Nanos(duration.as_nanos() as u64));
+    match notice {
+        WatchNotice::Watching { pid, over, stall } => {
+            let calls = over.iter().map(|(function, threshold)| {
+                format!("calls to {} over {}", escape::terminal(function), time(*threshold))
+            });
+            let stalls = stall.map(|threshold| format!("stalls over {}", time(threshold)));
+            let triggers: Vec<_> = calls.chain(stalls).collect();
+            format!("watching process {pid} for {} and crashes", triggers.join(", "))
+        }
+        WatchNotice::NothingToWatch => {
+            "no traced process has started; compile and link the program with `funtrace cc`"
+                .to_owned()
+        }
+        WatchNotice::CannotSeeStalls { pid } => format!(
+            "process {pid} has an older runtime, which cannot see stalls; link it again with this \
+             funtrace, or name a function with --over FUNCTION=DURATION"
+        ),
+        WatchNotice::Saved { incident, path } => format!(
+            "{:.3} {}: {} [{}]",
+            incident.time,
+            units::time(Nanos(incident.duration_ns)),
+            escape::terminal(&incident.cause),
+            escape::terminal(&path.to_string_lossy())
+        ),
+        WatchNotice::Skipped { count } => {
+            format!("skipped {}, which came too fast to save", units::counted(count, "incident"))
         }
     }
 }

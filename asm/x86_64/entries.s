@@ -43,6 +43,9 @@
     \each internal, on_signal
     \each internal, on_unload
     \each internal, on_restriction
+    \each internal, on_epoll
+    \each internal, on_poll
+    \each internal, on_select
 .endm
 
 .macro FUNCTION name, visibility=hidden

@@ -3,7 +3,7 @@
 
 # Logs an event and returns. The operands are read with five registers saved, so there
 # [rsp + 40] is the return address and [rsp] the first argument.
-.macro RECORD kind, address, load_stack, stack
+.macro RECORD kind, address, load_stack, stack, is_hook=1
     SAVE rax, rdx, rcx, rsi, rdi
 1:  \load_stack rdi, \stack
     mov rcx, qword ptr [rip + funtrace_thread@gottpoff]
@@ -47,6 +47,10 @@
     mov qword ptr [rcx + rdi * 8 + {SLOTS} + 8], rax
     mov qword ptr [rcx + rdi * 8 + {SLOTS}], rsi
 
+    mov rdx, qword ptr [rip + {following}]
+    cmp qword ptr [rdx + {FOLLOWER}], 0
+    jne 5f
+
 2:  .cfi_remember_state
     RESTORE rdi, rsi, rcx, rdx, rax
     ret
@@ -56,6 +60,18 @@
 4:  call funtrace_slow_path
     test al, al
     jnz 1b
+    jmp 2b
+
+5:  .if \is_hook
+    mov rdi, rsi
+    shr rdi, {ADDRESS_SHIFT} + {LOG_FILTER_BLOCK}
+    and edi, {FILTER_BYTES} - 1
+    cmp byte ptr [rdx + rdi + {FILTER}], 0
+    je 2b
+    .endif
+    \load_stack rdi, \stack
+    mov rdx, rax
+    call funtrace_follow
     jmp 2b
 .endm
 
@@ -84,7 +100,7 @@ HOOK __cyg_profile_func_exit, {RETURN_IN_FRAME}, "[rsp]"
 
 # void funtrace_record(address, stack, shifted_kind)
 FUNCTION funtrace_record
-    RECORD "[rsp + 24]", "[rsp]", mov, "[rsp + 8]"
+    RECORD "[rsp + 24]", "[rsp]", mov, "[rsp + 8]", is_hook=0
 END funtrace_record
 
 # Calls `make_room` with the stack pointer in rdi, and keeps what RECORD did not save. The runtime is
@@ -107,6 +123,38 @@ FUNCTION funtrace_slow_path
     RESTORE r11, r10, r9, r8
     ret
 END funtrace_slow_path
+
+# Calls `follow` with the stack pointer in rdi, the slot in rsi and rdx, and the ring in rcx. This runs
+# twice in each call to a followed function, so it saves the vector registers by hand, which is
+# several times quicker than fxsave. `follow` leaves the floating-point state alone.
+.macro EACH_XMM instruction
+    .irp number, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    .ifc \instruction, save
+    movaps [rsp + 16 * \number], xmm\number
+    .else
+    movaps xmm\number, [rsp + 16 * \number]
+    .endif
+    .endr
+.endm
+
+FUNCTION funtrace_follow
+    SAVE r8, r9, r10, r11, rbp
+    .cfi_rel_offset rbp, 0
+    mov rbp, rsp
+    .cfi_def_cfa_register rbp
+    sub rsp, 256
+    and rsp, -16
+    EACH_XMM save
+    mov r8, qword ptr [rip + {following}]
+    call funtrace_own_follow
+    EACH_XMM restore
+    mov rsp, rbp
+    .cfi_def_cfa_register rsp
+    RESTORE rbp
+    .cfi_restore rbp
+    RESTORE r11, r10, r9, r8
+    ret
+END funtrace_follow
 
 # Stable Rust has no initial-exec thread-local storage.
 .section .tbss, "awT", @nobits

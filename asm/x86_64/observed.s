@@ -31,6 +31,17 @@
     \each sigaction, on_sigaction, GLIBC_2.2.5
     \each signal, on_signal, GLIBC_2.2.5
     \each __sysv_signal, on_signal, GLIBC_2.2.5
+    \each epoll_wait, on_epoll, GLIBC_2.3.2
+    \each epoll_pwait, on_epoll, GLIBC_2.6
+    \each poll, on_poll, GLIBC_2.2.5
+    \each ppoll, on_poll, GLIBC_2.4
+    \each __poll_chk, on_poll, GLIBC_2.16
+    \each __ppoll_chk, on_poll, GLIBC_2.16
+    \each select, on_select, GLIBC_2.2.5
+    \each pselect, on_select, GLIBC_2.2.5
+    .ifdef PRELOAD                                  # An older glibc lacks it, and must still link.
+    \each epoll_pwait2, on_epoll, GLIBC_2.35
+    .endif
     .endif
     .ifdef GROUP_CXX
     \each __cxa_throw, on_exception_call, CXXABI_1.3

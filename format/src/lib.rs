@@ -12,6 +12,7 @@ pub mod buffer;
 pub mod chunk;
 pub mod clock;
 pub mod event;
+pub mod follow;
 pub mod layout;
 pub mod link;
 pub mod modules;

@@ -10,4 +10,4 @@ pub mod process;
 pub mod supervisor;
 pub mod trace_file;
 
-pub use notice::{Failure, Notice, Notices};
+pub use notice::{Failure, Notice, Notices, WatchNotice};

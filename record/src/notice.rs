@@ -3,8 +3,11 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use funtrace_decoder::trace::Nanos;
+
+use crate::incidents::Incident;
 
 use crate::supervisor::ProcessNotice;
 
@@ -15,29 +18,91 @@ pub enum Notice {
     /// A sentence about what the trace lacks, as its readers will show it too.
     TraceWarning(String),
     /// Another funtrace is writing `path`, so the trace goes to `substitute`.
-    OutputInUse { path: PathBuf, substitute: PathBuf },
+    OutputInUse {
+        path: PathBuf,
+        substitute: PathBuf,
+    },
     /// Something else, such as the program, has written `path`, so the trace goes to `substitute`.
-    OutputChanged { path: PathBuf, substitute: PathBuf },
+    OutputChanged {
+        path: PathBuf,
+        substitute: PathBuf,
+    },
     /// The command of `--on-incident` has failed `times` times since the last such notice.
-    IncidentCommandFailed { times: u64, reason: String },
+    IncidentCommandFailed {
+        times: u64,
+        reason: String,
+    },
     /// The source of scheduler events that the user chose cannot be opened.
-    NoThreadStates { reason: String },
+    NoThreadStates {
+        reason: String,
+    },
     /// Events were overwritten in a mode that should keep them all.
-    EventsLost { events: u64 },
+    EventsLost {
+        events: u64,
+    },
     /// Each function's name and number of calls, the most called first.
     CallCounts(Vec<(String, u64)>),
     /// How long the calls that were kept took, the slowest first, out of `calls` in all.
-    SlowestCalls { function: String, calls: u64, slowest: Vec<Nanos>, median: Nanos },
+    SlowestCalls {
+        function: String,
+        calls: u64,
+        slowest: Vec<Nanos>,
+        median: Nanos,
+    },
     /// A process cannot be patched, so it is traced in full.
-    CannotCull { pid: u32, error: anyhow::Error },
+    CannotCull {
+        pid: u32,
+        error: anyhow::Error,
+    },
     /// Culling is over. `overhead` is what the remaining hooks cost, as a fraction, if known.
-    Culled { functions: usize, overhead: Option<f64> },
+    Culled {
+        functions: usize,
+        overhead: Option<f64>,
+    },
     /// A loaded module's file is gone or was replaced, so its functions cannot be found.
-    ModuleMissing { path: PathBuf },
+    ModuleMissing {
+        path: PathBuf,
+    },
     /// A traced process is not recorded, or outlives the program.
     Process(ProcessNotice),
+    /// A followed function has not been called in this time since tracing began.
+    NoCallsYet {
+        after: Duration,
+        reason: Failure,
+    },
+    /// No thread has waited for events in this time, so no stall can be seen.
+    NoEventLoopYet {
+        after: Duration,
+    },
+    Watch(WatchNotice),
     /// A pattern of functions to drop matched none.
-    UnmatchedDrop { pattern: String },
+    UnmatchedDrop {
+        pattern: String,
+    },
+}
+
+/// What `watch` has to tell.
+pub enum WatchNotice {
+    /// The first traced process is being followed.
+    Watching {
+        pid: u32,
+        over: Vec<(String, Duration)>,
+        stall: Option<Duration>,
+    },
+    /// No traced process has appeared.
+    NothingToWatch,
+    /// The process's runtime is too old to see its event loops.
+    CannotSeeStalls {
+        pid: u32,
+    },
+    Saved {
+        incident: Box<Incident>,
+        path: PathBuf,
+    },
+    /// This many slow calls have not been saved since the last such notice.
+    Skipped {
+        count: u64,
+    },
 }
 
 /// Why something could not be recorded.

@@ -67,6 +67,7 @@ mod transfers;
 mod unloading;
 
 // What follows the program's own calls to glibc.
+mod following;
 mod observers;
 mod sandbox;
 
@@ -76,6 +77,8 @@ mod startup;
 // The functions that the assembly calls.
 #[allow(unsafe_code)]
 mod exports;
+#[allow(unsafe_code)]
+mod following_exports;
 #[allow(unsafe_code)]
 mod syscall_exports;
 

@@ -2,12 +2,13 @@
 
 use alloc::boxed::Box;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::time::Duration;
 
 use rustix::io::Result;
 use rustix_futex_sync::Mutex;
 
 use crate::collector::Collector;
-use crate::hook_state::WIPED_BY_FORK;
+use crate::hook_state::{self, WIPED_BY_FORK};
 use crate::os::memory::{AtomicRef, Store, try_box};
 use crate::os::syscalls;
 use crate::output::Output;
@@ -15,6 +16,7 @@ use crate::registry::{OwnRegistry, REGISTRY_BYTES};
 use crate::ring_table::RingTable;
 use crate::runtime::Runtime;
 use crate::sched_helper::SchedHelper;
+use crate::supervisor::await_ranges;
 use crate::warn::{Cause, WarnOnce};
 
 /// A process that has a registry. Its parts take locks, so callers block signals.
@@ -62,6 +64,13 @@ impl Process {
         }
     }
 
+    /// Gives a tool that follows functions the time to find them in new code, before that runs.
+    pub fn await_follow_request(&self) {
+        let settings = &self.runtime.settings;
+        let limit = Duration::from_millis(settings.follow_wait_ms);
+        await_ranges(settings.supervisor.as_ref(), self.registry.following(), limit);
+    }
+
     fn create(runtime: &'static Runtime) -> Result<&'static Process> {
         let supervisor = runtime.settings.supervisor.as_ref();
         let (mut store, region, registration) =
@@ -72,6 +81,7 @@ impl Process {
         let registry = &*Box::leak(try_box(OwnRegistry::new(runtime, region, &mut store))?);
         if let Some(parent) = LATEST.get() {
             registry.inherit(parent.registry);
+            registry.following().inherit(parent.registry.following());
         }
         registry.scan_modules();
         registry.header().ticks_per_second.store(runtime.clock.rough_rate(), Relaxed);
@@ -86,7 +96,11 @@ impl Process {
             sched_helper: SchedHelper::new(runtime, registry),
             output: Mutex::new(Output::claim(runtime)),
         })?);
+        if !Process::was_ever_open() {
+            process.await_follow_request();
+        }
         LATEST.set(process);
+        hook_state::show_following(registry.following());
         WIPED_BY_FORK.0.is_open.store(true, Release);
         process.sched_helper.start();
         Ok(process)

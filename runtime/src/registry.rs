@@ -8,6 +8,7 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 use funtrace_format::buffer::Append;
 use funtrace_format::chunk::{ThreadName, thread_name};
 use funtrace_format::clock::Ticks;
+use funtrace_format::follow::Following;
 use funtrace_format::modules;
 use funtrace_format::registry::{
     MAGIC, Place, ProcessMemory, Registry, RegistryHeader, RingListing,
@@ -66,6 +67,10 @@ impl OwnRegistry {
 
     pub fn header(&self) -> &'static RegistryHeader {
         &self.registry.header
+    }
+
+    pub fn following(&self) -> &'static Following {
+        &self.registry.following
     }
 
     /// The list of rings, which is for [`crate::ring_table::RingTable`] to keep.

@@ -13,8 +13,9 @@ use core::{ptr, slice};
 use funtrace_arch::PAGE_SIZE;
 use funtrace_format::chunk::ThreadName;
 use funtrace_format::clock::Ticks;
+use funtrace_format::follow::FollowedThread;
 use funtrace_format::registry::{Place, ProcessMemory, RingListing};
-use funtrace_format::ring::{LOG_SLOT_SIZE, RingHeader, RingWriter, SLOTS_OFFSET};
+use funtrace_format::ring::{LOG_SLOT_SIZE, RingHeader, RingStart, RingWriter, SLOTS_OFFSET};
 use rustix::io::{Errno, Result};
 use rustix_futex_sync::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
@@ -27,6 +28,7 @@ use crate::{arch, clock};
 #[derive(Clone, Copy)]
 pub struct Ring<'a> {
     pub writer: RingWriter<'a>,
+    pub followed: &'a FollowedThread,
     view: View<'a>,
 }
 
@@ -42,7 +44,7 @@ impl<'a> Ring<'a> {
         // SAFETY: a ring is its header and then as many slots as that says, and once it is set up
         // only its atomics change.
         unsafe {
-            let header = &*(address as *const RingHeader);
+            let RingStart { header, followed } = &*(address as *const RingStart);
             let first_slot = (address as usize + SLOTS_OFFSET) as *const _;
             let count = match header.trimmed.load(Relaxed) {
                 0 => header.capacity(),
@@ -50,7 +52,7 @@ impl<'a> Ring<'a> {
             };
             let slots = slice::from_raw_parts(first_slot, count as usize);
             let view = View::new(address, SLOTS_OFFSET + size_of_val(slots));
-            Ring { writer: RingWriter { header, slots }, view }
+            Ring { writer: RingWriter { header, slots }, followed, view }
         }
     }
 
@@ -209,7 +211,10 @@ impl RingTable {
 
         // SAFETY: the ring is this thread's from here on.
         let ring = unsafe { Ring::at(place.address) };
-        self.with_own_ring(|old| ring.writer.copy_from(old.writer));
+        self.with_own_ring(|old| {
+            ring.writer.copy_from(old.writer);
+            ring.followed.copy_from(old.followed);
+        });
         if self.registry.header().followed.load(Relaxed) != 0 {
             ring.set_follow_limit();
         }

@@ -54,6 +54,7 @@ pub fn on_module_loaded(is_instrumented: bool) {
     if let Some(process) = Process::if_open() {
         // The new module may sit where an unloaded one did, and none of its code has run yet.
         process.registry.scan_modules();
+        process.await_follow_request();
     } else {
         Process::open();
     }

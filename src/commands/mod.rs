@@ -18,6 +18,7 @@ mod sample;
 mod snapshot;
 mod tui;
 mod view;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -28,6 +29,7 @@ pub enum Command {
     Cc(cc::Args),
     Flags(flags::Args),
     Install(install::Args),
+    Watch(watch::Args),
     Run(run::Args),
     Snapshot(snapshot::Args),
     Decode(decode::Args),
@@ -50,6 +52,7 @@ impl Command {
             Command::Cc(args) => args.run(),
             Command::Flags(args) => args.run(),
             Command::Install(args) => args.run(),
+            Command::Watch(args) => args.run(),
             Command::Run(args) => args.run(),
             Command::Snapshot(args) => args.run(),
             Command::Decode(args) => args.run(),

@@ -6,18 +6,18 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{anyhow, ensure};
-use funtrace_decoder::names::FunctionName;
+use anyhow::ensure;
 use funtrace_format::settings::{LOG_BUF_SIZE, LOG_BUF_SIZES};
 use funtrace_record::Notices;
 use funtrace_record::code::Modules;
 use funtrace_record::supervisor::modes::{
     EveryEvent, Keep, LastMoments, Mode, Slowest, WithCulling, WithFile,
 };
-use funtrace_record::supervisor::{self, FollowedFunction, Launch, Outcome};
+use funtrace_record::supervisor::{self, Launch, Outcome};
 use funtrace_toolchain::files::Prefix;
 
 use crate::cull_options::CullOptions;
+use crate::following::find_functions;
 use crate::{ending, notices, say};
 
 /// Run a program and keep its trace, however it ends
@@ -33,10 +33,10 @@ pub struct Args {
     cull: Cull,
     #[command(flatten)]
     cull_options: CullOptions,
-    /// Keep only the slowest calls to this function, with what every thread did meanwhile
+    /// Keep only the slowest calls to this function, with what every thread did meanwhile; repeatable
     #[arg(long, value_name = "FUNCTION", group = "mode")]
-    slowest: Option<String>,
-    /// How many of them
+    slowest: Vec<String>,
+    /// How many of them, for each function
     #[arg(long, value_name = "N", requires = "slowest", default_value = "1")]
     top: NonZeroUsize,
     /// Stream every event to the file
@@ -69,18 +69,16 @@ impl Args {
         let mut choices = self.cull_options.choices();
         let is_auto = self.cull == Cull::Auto;
         ensure!(is_auto || choices.budget.is_none(), "--budget needs --cull auto");
-        let mode: Box<dyn Mode> = match &self.slowest {
-            Some(name) => {
-                let mut function = FollowedFunction::new(FunctionName::new(name), modules.clone());
-                function
-                    .search_program(&self.command[0])
-                    .map_err(|failure| anyhow!(notices::describe_failure(failure)))?;
-                choices.keep.push(FunctionName::new(name).into());
-                Box::new(Slowest::new(function, self.top, notices.clone()))
-            }
-            None if self.whole_run => Box::new(EveryEvent::new(Keep::Events, notices.clone())),
-            None if self.count => Box::new(EveryEvent::new(Keep::Counts, notices.clone())),
-            None => Box::new(LastMoments::default()),
+        let mode: Box<dyn Mode> = if !self.slowest.is_empty() {
+            let functions =
+                find_functions(&self.slowest, &self.command[0], &modules, &mut choices)?;
+            Box::new(Slowest::new(functions, self.top, notices.clone()))
+        } else if self.whole_run {
+            Box::new(EveryEvent::new(Keep::Events, notices.clone()))
+        } else if self.count {
+            Box::new(EveryEvent::new(Keep::Counts, notices.clone()))
+        } else {
+            Box::new(LastMoments::default())
         };
         let mode = WithFile::open(mode, self.output.as_deref(), modules.clone(), notices.clone())?;
         Ok(WithCulling::new(mode, modules, choices, is_auto, notices.clone()))
@@ -95,7 +93,7 @@ impl Args {
             output: self.output.as_deref(),
             runtime_library: &Prefix::library_to_preload()?,
             follows_daemons: self.follow_daemons
-                || self.slowest.is_some()
+                || !self.slowest.is_empty()
                 || self.whole_run
                 || self.count,
         };
@@ -121,7 +119,9 @@ impl Args {
         } else if !outcome.has_failed {
             let reason = why_nothing_was_recorded(&outcome);
             say(format_args!("{program} recorded nothing, so {path} was not written: {reason}"));
-        } else if self.slowest.is_some() && outcome.status.success() {
+        }
+        let lacks_calls = outcome.has_failed && !self.slowest.is_empty() && !file.is_incomplete();
+        if lacks_calls && outcome.status.success() {
             return Ok(crate::ERROR.into());
         }
         Ok(supervisor::exit_code(outcome.status).into())

@@ -31,4 +31,5 @@ mod thread_states;
 mod trace_files;
 mod tui;
 mod view;
+mod watch;
 mod xray;

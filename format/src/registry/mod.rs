@@ -12,6 +12,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 use crate::buffer::{OutOfMemory, store_words, zeroed};
 use crate::chunk::{Culling, ThreadName};
 use crate::clock::{ClockPair, Ticks};
+use crate::follow::Following;
 use crate::layout::{Features, LAYOUT_VERSION, READ_ATTEMPTS, Table, clear_missing_fields};
 use crate::modules::{self, segments};
 use crate::schedule::SchedLog;
@@ -111,6 +112,8 @@ pub struct RegistryHeader {
     pub unload_observer: u64,
     /// The address of a u32 that a tool sets, to any value but 0, to take that lease.
     pub code_lease: u64,
+    /// How far from the start of the registry its [`Following`] is, or 0 if it has none.
+    following_offset: u64,
 }
 
 /// The [`Place`] of a ring. The listing is free while its address is 0.
@@ -132,6 +135,7 @@ pub struct Registry {
     /// Two copies, so that one is whole whenever the process dies.
     modules: [[AtomicU64; MODULE_TABLE_BYTES / size_of::<u64>()]; 2],
     unloads: UnloadLog,
+    pub following: Following,
     /// Written by whoever patches the process.
     cullings: [[AtomicU64; size_of::<Culling>() / size_of::<u64>()]; MAX_CULLINGS],
 }
@@ -145,6 +149,7 @@ impl Registry {
         header.ring_table = Table::new(offset_of!(Registry, rings), MAX_RINGS);
         header.module_table = Table::new(offset_of!(Registry, modules), MODULE_TABLE_BYTES);
         header.culling_table = Table::new(offset_of!(Registry, cullings), MAX_CULLINGS);
+        header.following_offset = offset_of!(Registry, following) as u64;
         header.unload_log = Table::new(offset_of!(Registry, unloads), UNLOAD_LOG_BYTES);
     }
 
@@ -209,6 +214,11 @@ impl RegistryHeader {
     /// False for a layout that this release does not know.
     pub fn is_readable(&self) -> bool {
         (1..=LAYOUT_VERSION).contains(&self.version)
+    }
+
+    /// `None` if the runtime cannot follow functions.
+    pub fn following_place(&self) -> Option<Place> {
+        (self.following_offset != 0).then(|| self.place.plus(self.following_offset as usize))
     }
 
     pub fn culling_capacity(&self) -> usize {

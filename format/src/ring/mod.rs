@@ -1,7 +1,6 @@
 //! A thread's ring: a header, the state of the followed functions, and the slots.
 
 mod excerpt;
-mod followed;
 mod raw_excerpt;
 #[cfg(test)]
 mod tests;
@@ -15,12 +14,12 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use crate::chunk::ThreadName;
 use crate::clock::Ticks;
+use crate::follow::{Durations, FollowedThread, ThreadCalls};
 use crate::layout::{Features, clear_missing_fields};
 use crate::registry::{Place, ProcessMemory};
 use crate::settings::LOG_BUF_SIZES;
 use crate::slot::Slot;
 pub use excerpt::RingExcerpt;
-pub use followed::{Durations, FollowedCall, FollowedCalls, MAX_FOLLOWED};
 pub use raw_excerpt::RawExcerpt;
 pub use writer::RingWriter;
 
@@ -34,9 +33,7 @@ const LAYOUT_1_SLOTS_OFFSET: u64 = 4096;
 #[repr(C)]
 pub struct RingStart {
     pub header: RingHeader,
-    pub followed: FollowedCalls,
-    /// For each followed function.
-    pub durations: [Durations; MAX_FOLLOWED],
+    pub followed: FollowedThread,
 }
 
 /// New fields go at the end: see [`crate::layout`].
@@ -87,7 +84,7 @@ pub struct RingHeader {
 }
 
 impl RingHeader {
-    /// The ring has a [`FollowedCalls`], and [`Durations`] for each followed function.
+    /// The ring has a [`FollowedThread`].
     pub const HAS_FOLLOWED_CALLS: Features = Features::bit(0);
 
     /// Copies the header at `place`, unless that is no longer a ring in use. An older layout is
@@ -130,8 +127,8 @@ impl RingHeader {
         self.place.plus(self.slots_offset as usize).plus(position as usize * size_of::<Slot>())
     }
 
-    /// Copies the thread's running and slow calls to the followed functions, in one small read.
-    pub fn read_followed(&self, process: &impl ProcessMemory) -> Option<FollowedCalls> {
+    /// Copies the thread's running calls to the followed functions, in one small read.
+    pub fn read_followed(&self, process: &impl ProcessMemory) -> Option<ThreadCalls> {
         let place = self.place.plus(self.followed_offset as usize);
         self.features.has(RingHeader::HAS_FOLLOWED_CALLS).then(|| process.get(place))?
     }

@@ -137,6 +137,31 @@ fn a_cut_by_time_keeps_the_events_from_that_time_on() {
     }
 }
 
+fn excerpt_since(writer: &Writer, time: u64) -> RingExcerpt {
+    let mut raw = RawExcerpt::default();
+    raw.copy(writer, Place::default(), Ticks(time)).unwrap();
+    raw.checked().unwrap()
+}
+
+#[test]
+fn a_search_for_a_time_skips_the_older_events_and_no_others() {
+    for pauses in [[5, 1, 9], [WRAP / 7, 1, 3 * WRAP]] {
+        let writer = Writer::new(7);
+        for pause in pauses.iter().cycle().take(300) {
+            writer.log_after(*pause);
+            writer.with_ring(|ring| ring.append_record(RecordKind(1), b"a note"));
+        }
+        let kept = times(&writer.excerpt());
+        for (first, &time) in kept.iter().enumerate() {
+            let found = times(&excerpt_since(&writer, time));
+            assert!(kept.ends_with(&found) && found.ends_with(&kept[first..]));
+            // Across a move of the deadline, the search may stop early.
+            assert!(pauses[0] != 5 || found == kept[first..]);
+        }
+        assert_eq!(times(&excerpt_since(&writer, writer.now.get() + WRAP)), []);
+    }
+}
+
 #[test]
 fn a_slot_that_was_reserved_and_not_filled_does_not_show_its_last_lap() {
     let writer = Writer::new(2);
@@ -196,31 +221,6 @@ fn a_record_that_is_too_large_is_refused() {
 }
 
 #[test]
-fn followed_calls_show_what_is_running_and_what_was_slow() {
-    let writer = Writer::new(4);
-    for number in 0..100 {
-        let start = writer.start.borrow();
-        let began = Ticks(1000 + 1000 * number);
-        start.followed.begin(3, began, number);
-        let duration = if number % 2 == 0 { 10 } else { 500 };
-        start.durations[3].add(start.followed.end(3, Ticks(began.0 + duration), 100).unwrap());
-    }
-    writer.start.borrow().followed.begin(5, Ticks(7), 8);
-
-    let header = RingHeader::read(&writer, Place::default()).unwrap();
-    let calls = header.read_followed(&writer).unwrap();
-    let running = FollowedCall { function: 5, start: Ticks(7), end: Ticks::NEVER, first_index: 8 };
-    assert_eq!(calls.running().collect::<Vec<_>>(), [running]);
-    assert_eq!(calls.slow_numbers(), 18..50);
-    let last =
-        FollowedCall { function: 3, start: Ticks(100_000), end: Ticks(100_500), first_index: 99 };
-    assert_eq!([17, 49, 50].map(|number| calls.slow_call(number)), [None, Some(last), None]);
-    let durations = header.read_durations(&writer, 3).unwrap();
-    let counts: Vec<_> = durations.counts().filter(|&(_, count)| count > 0).collect();
-    assert_eq!(counts, [(10, 50), (500, 50)]);
-}
-
-#[test]
 fn a_ring_of_layout_1_has_its_slots_after_one_page_and_no_followed_calls() {
     let writer = Writer::new(4);
     writer.start.borrow_mut().header.as_mut_bytes()[120..].fill(0);
@@ -253,14 +253,5 @@ proptest! {
         prop_assert_eq!(&found, &logged_records);
         let times = times(&excerpt);
         prop_assert!(times.len() >= found.len() && logged_times.ends_with(&times));
-    }
-
-    #[test]
-    fn a_bucket_is_close_to_its_durations(bits in 1..=36u32, random: u64) {
-        let ticks = random >> (u64::BITS - bits);
-        let durations = Durations::new_zeroed();
-        durations.add(ticks);
-        let (middle, _) = durations.counts().find(|&(_, count)| count == 1).unwrap();
-        prop_assert!(middle.abs_diff(ticks) <= ticks / 64, "{middle}");
     }
 }

@@ -20,8 +20,8 @@ impl RingHeader {
         self.size = size_of::<RingHeader>() as u64;
         self.features = RingHeader::HAS_FOLLOWED_CALLS;
         self.slots_offset = SLOTS_OFFSET as u64;
-        self.followed_offset = offset_of!(RingStart, followed) as u64;
-        self.durations_offset = offset_of!(RingStart, durations) as u64;
+        self.followed_offset = offset_of!(RingStart, followed.calls) as u64;
+        self.durations_offset = offset_of!(RingStart, followed.durations) as u64;
         self.place = place;
         self.log_slots = log_buf_size - LOG_SLOT_SIZE;
         self.lap_scale = 1 << (u64::BITS - LAP_BITS - self.log_slots);

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::process::ExitStatus;
 use std::sync::atomic::Ordering::Relaxed;
 
-use funtrace_decoder::trace::{Call, Function, Nanos, Notes, Thread};
+use funtrace_decoder::trace::{Call, Function, Notes, Thread};
 use funtrace_decoder::{Recording, Selection, Trace};
 
 use crate::process::{self, Shared};
@@ -35,7 +35,7 @@ pub fn is_clean_exit(status: ExitStatus, process: Option<&Shared>) -> bool {
 pub fn backtraces(process: &Shared) -> Vec<Backtrace> {
     let Some(trace) = decode_rings(process) else { return Vec::new() };
     let mut threads: Vec<_> = trace.threads.iter().collect();
-    threads.sort_by_cached_key(|thread| Reverse(last_activity(thread)));
+    threads.sort_by_cached_key(|thread| Reverse(thread.last_activity()));
     threads
         .into_iter()
         .map(|thread| backtrace(&trace, thread))
@@ -51,10 +51,6 @@ fn decode_rings(process: &Shared) -> Option<Trace> {
 
 fn is_running(call: &Call) -> bool {
     call.notes().contains(Notes::RUNNING)
-}
-
-fn last_activity(thread: &Thread) -> Option<Nanos> {
-    thread.calls.iter().map(|call| if is_running(call) { call.start } else { call.end }).max()
 }
 
 fn backtrace(trace: &Trace, thread: &Thread) -> Backtrace {

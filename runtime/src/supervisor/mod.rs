@@ -5,6 +5,7 @@
 
 mod ancestors;
 mod connection;
+mod ranges;
 
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -24,6 +25,7 @@ use crate::os::glibc::variable;
 use crate::os::memory::{Region, Store};
 use crate::warn::{Cause, warn};
 use connection::{Connection, Wait};
+pub use ranges::await_ranges;
 
 const DRAIN_WAIT: Wait = Wait::AtMost(Duration::from_millis(200));
 const USUAL_WAIT: Wait = Wait::AtMost(Duration::from_secs(3));

@@ -6,21 +6,14 @@ use std::sync::LazyLock;
 
 use funtrace_decoder::rebuild::{CallSink, Callee, CulledFunctions, Naming, Rebuilder, Step};
 use funtrace_decoder::trace::{Call, FunctionId, Nanos, Notes};
-use funtrace_format::clock::Ticks;
 use funtrace_format::event::{EventKind, RingEvent};
+use funtrace_format::follow::{FollowedCall, Position};
 
 const FOLLOWED: Callee = Callee { id: FunctionId(1), naming: Naming::Symbol };
 const UNKNOWN: Callee = Callee { id: FunctionId(0), naming: Naming::None };
 
 /// A followed function is never culled.
 static NOTHING_CULLED: LazyLock<CulledFunctions> = LazyLock::new(CulledFunctions::default);
-
-/// The time of an event, and its index in its thread's ring.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Position {
-    pub time: Ticks,
-    pub index: u64,
-}
 
 /// A thread's events from `start` to `end`, both included.
 #[derive(Clone, Copy, Debug)]
@@ -29,45 +22,23 @@ pub struct Span {
     pub end: Position,
 }
 
-impl Span {
-    pub fn ticks(&self) -> u64 {
-        self.end.time.since(self.start.time)
-    }
-
-    pub fn slots(&self) -> u64 {
-        self.end.index.saturating_sub(self.start.index) + 1
-    }
-}
-
-/// A call of the followed function. Of a recursion, only the outermost call is one.
-#[derive(Clone, Copy, Debug)]
-pub struct FoundCall {
-    /// The serial number of the thread that made it.
-    pub thread: u64,
-    /// An address in the function.
-    pub address: u64,
-    pub span: Span,
-}
-
-#[derive(Default)]
-pub struct Findings {
-    pub calls: Vec<FoundCall>,
-    /// Wherever events were lost, the longest that a call which was missed or cut short can be.
-    pub losses: Vec<Span>,
-}
-
 pub struct CallFinder {
     rebuilder: Rebuilder<'static, OutermostCalls>,
     last_seen: Position,
+    thread: u64,
+    function: u64,
 }
 
 impl CallFinder {
-    /// For the thread with the serial number `thread`, which has no events before `start`.
-    pub fn new(thread: u64, start: Ticks) -> CallFinder {
-        let sink = OutermostCalls { thread, ..OutermostCalls::default() };
+    /// For the thread with the serial number `thread`, from `start` on.
+    pub fn new(thread: u64, function: usize, start: Position) -> CallFinder {
+        let sink =
+            OutermostCalls { thread, function: function as u64, ..OutermostCalls::default() };
         CallFinder {
             rebuilder: Rebuilder::with_sink(&NOTHING_CULLED, UNKNOWN, sink),
-            last_seen: Position { time: start, index: 0 },
+            last_seen: start,
+            thread,
+            function: function as u64,
         }
     }
 
@@ -101,18 +72,31 @@ impl CallFinder {
         let earlier_loss = sink.recent_loss.map(|loss| loss.start);
         let start = earlier_loss.or(oldest_entry).unwrap_or(self.last_seen);
         let loss = Span { start, end: next };
-        sink.findings.losses.push(loss);
+        sink.losses.push(loss);
         sink.recent_loss = Some(loss);
     }
 
-    /// No more events will come, so the calls that are still running end at `time`.
-    pub fn finish(&mut self, time: Ticks) {
-        self.end_unfinished_calls(Position { time, index: self.last_seen.index });
+    /// The calls that have ended since the last time. Of a recursion, only the outermost is one.
+    pub fn take_calls(&mut self) -> Vec<FollowedCall> {
+        std::mem::take(&mut self.rebuilder.sink().calls)
     }
 
-    /// What has been found since the last time.
-    pub fn take_findings(&mut self) -> Findings {
-        std::mem::take(&mut self.rebuilder.sink().findings)
+    /// Wherever events were lost, the longest that a call which was missed or cut short can be.
+    pub fn take_losses(&mut self) -> Vec<Span> {
+        std::mem::take(&mut self.rebuilder.sink().losses)
+    }
+
+    /// The calls that are running or suspended, as if they ended at `end`.
+    pub fn unfinished_calls(&self, end: Position) -> impl Iterator<Item = FollowedCall> {
+        let CallFinder { thread, function, .. } = *self;
+        let calls = self.rebuilder.unfinished_calls().filter(|call| call.is_to_report);
+        calls.map(move |call| FollowedCall {
+            function,
+            thread,
+            address: call.address,
+            start: call.entry,
+            end,
+        })
     }
 
     fn end_unfinished_calls(&mut self, end: Position) {
@@ -150,15 +134,24 @@ struct OpenCall {
 #[derive(Default)]
 struct OutermostCalls {
     thread: u64,
+    function: u64,
     event: CurrentEvent,
     /// The latest loss of events, until an entry or a return has followed it.
     recent_loss: Option<Span>,
-    findings: Findings,
+    calls: Vec<FollowedCall>,
+    losses: Vec<Span>,
 }
 
 impl OutermostCalls {
     fn report(&mut self, address: u64, span: Span) {
-        self.findings.calls.push(FoundCall { thread: self.thread, address, span });
+        let OutermostCalls { thread, function, .. } = *self;
+        self.calls.push(FollowedCall {
+            function,
+            thread,
+            address,
+            start: span.start,
+            end: span.end,
+        });
     }
 }
 
@@ -193,7 +186,7 @@ impl CallSink for OutermostCalls {
     fn add_unentered(&mut self, _call: Call) {
         if let Some(loss) = self.recent_loss.take() {
             let end = self.event.position;
-            self.findings.losses.push(Span { start: loss.start, end });
+            self.losses.push(Span { start: loss.start, end });
             self.report(self.event.address, Span { start: loss.end, end });
         }
     }
@@ -206,16 +199,18 @@ mod tests {
         Unwind, Unwritten,
     };
 
+    use funtrace_format::clock::Ticks;
+
     use super::*;
 
     const LOSS: (EventKind, u64) = (Unwritten, 0);
     const MAIN: u64 = 0x7000_0000;
     const FIBER: u64 = 0x1000_0000;
 
-    /// Takes events as (kind, stack pointer), a tick apart. The recording ends at 9999.
-    fn find(events: &[(EventKind, u64)]) -> Findings {
+    /// Takes events as (kind, stack pointer), a tick apart.
+    fn find(events: &[(EventKind, u64)]) -> CallFinder {
         let position = |index| Position { time: Ticks(index), index };
-        let mut finder = CallFinder::new(1, Ticks(0));
+        let mut finder = CallFinder::new(1, 0, position(0));
         for (&(kind, stack), index) in events.iter().zip(0..) {
             if (kind, stack) == LOSS {
                 finder.skip_lost_events(position(index + 1));
@@ -225,16 +220,19 @@ mod tests {
             }
             finder.advance_to(position(index));
         }
-        finder.finish(Ticks(9999));
-        finder.take_findings()
+        finder
     }
 
     fn times(span: &Span) -> (u64, u64) {
         (span.start.time.0, span.end.time.0)
     }
 
+    /// The recording ends at 9999.
     fn calls(events: &[(EventKind, u64)]) -> Vec<(u64, u64)> {
-        find(events).calls.iter().map(|call| times(&call.span)).collect()
+        let mut finder = find(events);
+        let mut calls = finder.take_calls();
+        calls.extend(finder.unfinished_calls(Position { time: Ticks(9999), index: 9999 }));
+        calls.iter().map(|call| (call.start.time.0, call.end.time.0)).collect()
     }
 
     #[test]
@@ -316,7 +314,7 @@ mod tests {
         assert_eq!(calls(&[(Return, 900)]), []);
         let events = [(Enter, 900), LOSS, (Filler, 0), (Return, 900)];
         assert_eq!(calls(&events), [(2, 3)]);
-        let losses: Vec<_> = find(&events).losses.iter().map(times).collect();
+        let losses: Vec<_> = find(&events).take_losses().iter().map(times).collect();
         assert_eq!(losses, [(0, 2), (0, 3)]);
     }
 }

@@ -1,19 +1,26 @@
 //! Copies what every thread of a process did during one call.
 
+use funtrace_format::buffer::OutOfMemory;
+use funtrace_format::chunk::{self, Focus};
+use funtrace_format::clock::Ticks;
+use funtrace_format::follow::FollowedCall;
+use funtrace_format::registry::ProcessMemory;
 use funtrace_format::ring::RingExcerpt;
 use funtrace_format::schedule::TimeWindow;
 use funtrace_format::slot::{Slot, WINDOWS};
 use funtrace_format::snapshot::Snapshot;
 
-use super::calls::FoundCall;
-use super::process::FollowedProcess;
+use super::histogram::Histogram;
+use super::process::read_rings;
 use crate::process::Shared;
 
-/// How many of another thread's slots from before the call are searched for the calls it was in.
+/// How many of a thread's earlier slots are searched for the calls that it was in.
 const CONTEXT_SLOTS: u64 = 4096;
 
 pub struct Capture {
-    pub call: FoundCall,
+    pub call: FollowedCall,
+    /// The time that the snapshot covers. Earlier events only show what a thread was in.
+    pub window: TimeWindow,
     pub snapshot: Snapshot,
     /// If a ring no longer had the beginning of the call, how large a ring would have had it.
     pub slots_needed: Option<u64>,
@@ -21,53 +28,85 @@ pub struct Capture {
     pub lacks_threads: bool,
 }
 
-impl FollowedProcess {
-    /// Call this soon after the scan that found `call`. `None` if the process's registry is gone.
-    pub fn capture(&self, process: &Shared, call: FoundCall) -> anyhow::Result<Option<Capture>> {
-        let start = call.span.start;
-        let end = call.span.end;
+impl Capture {
+    pub(super) fn take(
+        process: &Shared,
+        call: FollowedCall,
+        lead: u64,
+        last_freed_exit: Ticks,
+    ) -> anyhow::Result<Option<Capture>> {
+        let from = Ticks(call.start.time.0.saturating_sub(lead));
+        let window = TimeWindow { from, to: call.end.time.min(process.now()) };
         let mut excerpts = Vec::new();
         let mut slots_needed = None;
         // The caller's ring matters most, so it is copied before any more of it is overwritten.
-        let mut threads: Vec<_> = self.threads.iter().collect();
-        threads.sort_by_key(|&(&serial, _)| serial != call.thread);
-        for (&serial, thread) in threads {
-            let is_caller = serial == call.thread;
-            let first_wanted = if is_caller {
-                start.index
-            } else {
-                thread.checkpoints.index_before(start.time).saturating_sub(CONTEXT_SLOTS)
-            };
-            let Some(mut excerpt) = RingExcerpt::read(process, thread.place, first_wanted)? else {
+        let mut rings = read_rings(process);
+        rings.sort_by_key(|ring| ring.serial != call.thread);
+        for ring in rings.iter().filter(|ring| ring.exited().is_none_or(|exit| exit >= from)) {
+            let is_caller = ring.serial == call.thread;
+            let first_wanted = ring.index_near(process, from).saturating_sub(CONTEXT_SLOTS);
+            let Some(mut excerpt) = RingExcerpt::read(process, ring.place, first_wanted)? else {
                 continue;
             };
-            let during = if is_caller {
-                0..(end.index + 1).saturating_sub(excerpt.first_index) as usize
+            slots_needed = slots_needed.max(slots_to_reach(&excerpt, &call));
+            let first_kept = if is_caller && lead == 0 {
+                call.start.index.saturating_sub(excerpt.first_index) as usize
             } else {
-                let times = || excerpt.events(&[0; WINDOWS]).map(|event| event.time);
-                let before_start = times().take_while(|&time| time < start.time).count();
-                let until_end = times().take_while(|&time| time <= end.time).count();
-                before_start..until_end
+                outermost_open_entry(&excerpt.slots[..count_before(&excerpt, from)])
             };
-            if excerpt.first_index > first_wanted && during.start == 0 {
-                slots_needed = slots_needed.max(Some(excerpt.end_index() - first_wanted));
-            }
-            let first_kept = outermost_open_entry(&excerpt.slots[..during.start]);
-            excerpt.slots.truncate(during.end);
-            excerpt.skip(first_kept);
+            let end = count_before(&excerpt, Ticks(window.to.0.saturating_add(1)));
+            excerpt.slots.truncate(end);
+            excerpt.skip(first_kept.min(end));
             excerpt.slots.shrink_to_fit();
-            let was_alive = excerpt.until >= start.time;
-            if was_alive && !excerpt.slots.is_empty() {
-                excerpt.until = excerpt.until.min(end.time);
+            excerpt.until = excerpt.until.min(window.to);
+            if !excerpt.slots.is_empty() {
                 excerpts.push(excerpt);
             }
         }
         let Some(snapshot) = process.snapshot_of(excerpts)? else { return Ok(None) };
-        let snapshot =
-            snapshot.with_schedule(process, TimeWindow { from: start.time, to: end.time })?;
-        let lacks_threads = self.last_freed_exit >= start.time;
-        Ok(Some(Capture { call, snapshot, slots_needed, lacks_threads }))
+        let snapshot = snapshot.with_schedule(process, window)?;
+        let lacks_threads = last_freed_exit >= call.start.time;
+        Ok(Some(Capture { call, window, snapshot, slots_needed, lacks_threads }))
     }
+
+    /// Appends the snapshot, all but its `ENDTRACE`. `durations` are of all the function's calls.
+    pub fn write_unclosed(
+        &self,
+        out: &mut Vec<u8>,
+        ticks_per_second: u64,
+        capture_id: u64,
+        durations: &Histogram,
+        warnings: &[String],
+    ) -> Result<(), OutOfMemory> {
+        let FollowedCall { address, start, end, .. } = self.call;
+        let calls = durations.count();
+        let focus =
+            Focus { address, start: start.time, end: end.time, calls, median: durations.median() };
+        self.snapshot.write_unclosed(out, ticks_per_second, capture_id)?;
+        chunk::write(out, chunk::FOCUSING, &focus)?;
+        if warnings.is_empty() {
+            return Ok(());
+        }
+        chunk::write(out, chunk::WARNINGS, warnings.join("\n").as_str())
+    }
+}
+
+pub(super) fn count_before(excerpt: &RingExcerpt, time: Ticks) -> usize {
+    excerpt.events(&[0; WINDOWS]).take_while(|event| event.time < time).count()
+}
+
+/// If the ring has lost events from during the call, how many slots would have held them.
+fn slots_to_reach(excerpt: &RingExcerpt, call: &FollowedCall) -> Option<u64> {
+    if excerpt.serial == call.thread {
+        let is_cut = excerpt.first_index > call.start.index;
+        return is_cut.then(|| excerpt.end_index() - call.start.index);
+    }
+    let oldest = excerpt.events(&[0; WINDOWS]).map(|event| event.time).find(|&time| time.0 > 0)?;
+    // The thread is taken to have logged at the same rate in the time that is lost.
+    let factor =
+        excerpt.until.since(call.start.time) as f64 / excerpt.until.since(oldest).max(1) as f64;
+    let estimate = ((excerpt.slots.len() as f64 * factor) as u64).min(excerpt.end_index());
+    (excerpt.first_index > 0 && oldest > call.start.time).then_some(estimate)
 }
 
 /// The position of the first entry that has no return after it, or else the length.

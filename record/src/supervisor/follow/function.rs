@@ -10,6 +10,7 @@ use std::sync::Arc;
 use funtrace_decoder::names::FunctionName;
 use funtrace_format::clock::Ticks;
 use funtrace_format::event::RingEvent;
+use funtrace_format::follow::CodeRange;
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSymbol, ReadCache};
 
@@ -25,15 +26,19 @@ const LOADING_FUNCTIONS: [&str; 7] =
 const SYSTEM_LIBRARIES: [&str; 2] = ["libc.so.6", "libfuntrace.so"];
 
 /// Where and when a process had a part of the function's code.
-pub struct CodeRange {
-    addresses: Range<u64>,
+pub struct LoadedRange {
+    pub range: CodeRange,
     times: Range<Ticks>,
-    pub is_tail_call: bool,
 }
 
-impl CodeRange {
+impl LoadedRange {
     pub fn contains(&self, event: &RingEvent) -> bool {
-        self.addresses.contains(&event.address) && self.times.contains(&event.time)
+        (self.range.start..self.range.end).contains(&event.address)
+            && self.times.contains(&event.time)
+    }
+
+    pub fn is_loaded(&self) -> bool {
+        self.times.end == Ticks::NEVER
     }
 }
 
@@ -101,15 +106,23 @@ impl FollowedFunction {
     }
 
     /// Where the function was, from `time` on, in a process with this module table.
-    pub(super) fn locate(&mut self, module_table: &[u8], time: Ticks, pid: u32) -> Vec<CodeRange> {
+    pub(super) fn locate(
+        &mut self,
+        number: usize,
+        module_table: &[u8],
+        time: Ticks,
+        pid: u32,
+    ) -> Vec<LoadedRange> {
         let mut found = Vec::new();
         for loaded in loaded_since(module_table, time, &self.modules, pid) {
             for FileRange { addresses, is_tail_call } in self.search_module(&loaded.module) {
-                found.push(CodeRange {
-                    addresses: loaded.address(addresses.start)..loaded.address(addresses.end),
-                    times: loaded.since..loaded.gone,
-                    is_tail_call: *is_tail_call,
-                });
+                let range = CodeRange {
+                    function: number as u64,
+                    is_tail_call: (*is_tail_call).into(),
+                    start: loaded.address(addresses.start),
+                    end: loaded.address(addresses.end),
+                };
+                found.push(LoadedRange { range, times: loaded.since..loaded.gone });
             }
         }
         found

@@ -1,104 +1,214 @@
-//! One process's rings, scanned for the followed function.
+//! One process whose functions are followed.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use funtrace_format::clock::Ticks;
+use funtrace_format::follow::{
+    CodeRange, FOLLOWED, FollowedCall, MAX_RANGES, Position, ROUNDS, ThreadCalls,
+};
 use funtrace_format::registry::ProcessMemory;
 use funtrace_format::ring::{RingExcerpt, RingHeader};
 use funtrace_format::slot::WINDOWS;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::calls::FoundCall;
-use super::function::{CodeRange, FollowedFunction};
-use super::thread::FollowedThread;
+use super::counter::{Counter, Wishes};
+use super::earlier::EarlierCalls;
+use super::follower::Thoroughness;
+use super::function::{FollowedFunction, LoadedRange};
+use super::histogram::Histogram;
+use super::pace::Pace;
+use super::scanner::{Loss, Scanner};
 use crate::process::Shared;
 
-/// A ring is filling fast if one scan finds this fraction of it new.
-const BUSY_FRACTION: u64 = 8;
+/// How often we look for the functions in code that the process has not told us of.
+const LOCATE_PERIOD: Duration = Duration::from_millis(500);
 
+/// What one look at a process found.
 #[derive(Default)]
+pub struct Findings {
+    /// The calls that have ended since the last look, and took longer than their thresholds.
+    pub slow: Vec<FollowedCall>,
+    /// How many more of those there were, which the process had no room to list.
+    pub unlisted: u64,
+    pub running: Vec<FollowedCall>,
+    pub losses: Vec<Loss>,
+    /// A bit for each function that has ended with a jump to another, whose time is not its own.
+    pub tail_calls: u32,
+}
+
 pub struct FollowedProcess {
+    /// `None` if the runtime is too old to count.
+    pub(super) counter: Option<Counter>,
+    /// Whether we find all the calls to functions ourselves.
+    is_scanned: bool,
     /// By serial number.
-    pub(super) threads: FxHashMap<u64, FollowedThread>,
+    threads: FxHashMap<u64, FollowedThread>,
+    earlier_calls: Option<EarlierCalls>,
+    /// By function, of the calls that we have found ourselves.
+    scanned_durations: Vec<Histogram>,
     /// The latest end of a thread whose ring has since been freed.
     pub(super) last_freed_exit: Ticks,
     module_table: Vec<u8>,
-    /// Where `module_table` puts the function.
-    code: Vec<CodeRange>,
-    last_scan: Ticks,
+    /// Where `module_table` puts the functions.
+    pub(super) code: Vec<LoadedRange>,
+    last_located: Option<Instant>,
+    last_look: Ticks,
+    pub(super) pace: Pace,
     /// Kept for its memory.
     excerpt: RingExcerpt,
 }
 
-/// What one scan of the rings found.
-#[derive(Default)]
-pub struct Scan {
-    pub calls: Vec<FoundCall>,
-    pub losses: Vec<Loss>,
-    /// The function ended with a jump to another, whose time is then not its own.
-    pub has_tail_call: bool,
-    /// A ring is filling fast, so the next scan should not wait.
-    pub is_busy: bool,
+struct FollowedThread {
+    exited: Option<Ticks>,
+    head: u64,
+    /// By function, a position at the last look before which no call was open.
+    settled: [Position; FOLLOWED],
+    /// By function, the index before which every slow call has been reported.
+    reported_until: [u64; FOLLOWED],
+    scanner: Option<Scanner>,
+    /// The thread has itself counted the calls that ended before this index.
+    counted_until: u64,
 }
 
-/// Events were overwritten before they were scanned.
-pub struct Loss {
-    /// The longest that a call which was missed or cut short can be.
-    pub ticks: u64,
-    /// How large a ring would have avoided it.
-    pub slots_needed: u64,
+/// The rings that are in use. A thread that moves to a ring of another size has two for a moment.
+pub(super) fn read_rings(process: &Shared) -> Vec<RingHeader> {
+    let places = process.current_header().and_then(|header| header.read_rings(process).ok());
+    let headers = places.into_iter().flatten().filter_map(|place| RingHeader::read(process, place));
+    let mut rings: Vec<_> = headers.collect();
+    rings.sort_by_key(|ring| (ring.serial, u64::MAX - ring.head.load(Relaxed)));
+    rings.dedup_by_key(|ring| ring.serial);
+    rings
 }
 
 impl FollowedProcess {
-    /// Reads the events since the last scan. With `is_last`, calls that are still running count too.
-    pub fn scan(
+    pub fn new(process: &Shared, wishes: &Wishes) -> anyhow::Result<FollowedProcess> {
+        let counter = Counter::open(process, wishes)?;
+        Ok(FollowedProcess {
+            is_scanned: counter.is_none(),
+            counter,
+            threads: FxHashMap::default(),
+            earlier_calls: None,
+            scanned_durations: Vec::new(),
+            last_freed_exit: Ticks(0),
+            module_table: Vec::new(),
+            code: Vec::new(),
+            last_located: None,
+            last_look: Ticks(0),
+            pace: Pace::default(),
+            excerpt: RingExcerpt::default(),
+        })
+    }
+
+    pub fn look(
         &mut self,
         process: &Shared,
-        function: &mut FollowedFunction,
-        is_last: bool,
-    ) -> anyhow::Result<Scan> {
-        let mut scan = Scan::default();
-        let Some(header) = process.current_header() else { return Ok(scan) };
-        let rings: Vec<_> = header
-            .read_rings(process)?
-            .into_iter()
-            .filter_map(|place| RingHeader::read(process, place))
-            .collect();
-        self.forget_freed_threads(&rings);
-        let unread_since = std::mem::replace(&mut self.last_scan, process.now());
-        for ring in rings {
-            let thread = self
-                .threads
-                .entry(ring.serial)
-                .or_insert_with(|| FollowedThread::new(&ring, header.started));
-            // A thread moves to another ring when it changes its size.
-            thread.place = ring.place;
-            thread.exited = ring.exited();
-            if ring.head.load(Relaxed) > thread.next_index
-                && self.excerpt.read_into(process, ring.place, thread.next_index)?
-            {
-                // These are read after the slots, so they cover all code and stacks in those.
-                let module_table = process.modules()?;
-                let windows =
-                    process.current_header().map_or([0; WINDOWS], |header| header.windows());
-                if module_table != self.module_table {
-                    self.code = function.locate(&module_table, unread_since, process.pid);
-                    self.module_table = module_table;
-                }
-                scan.has_tail_call |= thread.scan(&self.excerpt, &self.code, &windows);
-                scan.is_busy |= self.excerpt.slots.len() as u64 * BUSY_FRACTION >= ring.capacity();
-            }
-            if is_last {
-                thread.finder.finish(ring.exited().unwrap_or(process.now()));
-            }
-            let findings = thread.finder.take_findings();
-            scan.calls.extend(findings.calls);
-            scan.losses.extend(findings.losses.iter().map(|span| Loss {
-                ticks: span.ticks(),
-                slots_needed: span.slots() + ring.capacity(),
-            }));
+        functions: &mut [FollowedFunction],
+        wishes: &Wishes,
+        thoroughness: Thoroughness,
+    ) -> anyhow::Result<Findings> {
+        let now = process.now();
+        let mut findings = Findings::default();
+        let progress = self.counter.as_ref().and_then(|counter| counter.progress(process));
+        let mut has_run_ahead = false;
+        if let Some(progress) = progress {
+            findings.tail_calls = progress.tail_calls.load(Relaxed);
+            let is_inherited = self.counter.as_ref().is_some_and(|counter| counter.is_inherited);
+            has_run_ahead = progress.ran_ahead.load(Relaxed) != 0 || process.memfd().is_none();
+            let must_scan = has_run_ahead && thoroughness == Thoroughness::EveryCall;
+            has_run_ahead &= !is_inherited;
+            let updated = self.update_request(
+                process,
+                functions,
+                wishes,
+                must_scan,
+                progress.loads.into_inner(),
+            );
+            // Writing fails once a process without a memfd has ended.
+            updated.or_else(|error| process.current_header().map_or(Ok(()), |_| Err(error)))?;
         }
-        Ok(scan)
+        let rings = read_rings(process);
+        self.forget_freed_threads(&rings);
+        // A call that ends meanwhile is thus seen twice, rather than not at all.
+        let counted: Vec<_> =
+            rings.iter().map(|ring| counted_calls(process, ring, wishes)).collect();
+        if let Some(counter) = &mut self.counter {
+            findings.unlisted = counter.read_slow_calls(process, &mut findings.slow);
+        }
+        self.pace.begin_look(now);
+        for (ring, counted) in rings.iter().zip(&counted) {
+            self.look_at_thread(process, ring, counted.as_ref(), functions.len(), &mut findings);
+            if self.threads[&ring.serial].scanner.is_some() {
+                self.scan(process, ring, functions, wishes, &mut findings)?;
+            } else if findings.unlisted > 0 && thoroughness == Thoroughness::EveryCall {
+                self.recover_unlisted(process, ring, functions.len(), wishes, &mut findings)?;
+            }
+            self.settle(ring, counted.as_ref(), now);
+        }
+        if self.last_look == Ticks(0) && !self.is_scanned && !functions.is_empty() && has_run_ahead
+        {
+            self.earlier_calls = Some(EarlierCalls::new(&rings, functions.len(), now));
+        }
+        if let Some(earlier_calls) = &mut self.earlier_calls {
+            for call in earlier_calls.look(process, &rings, &self.code)? {
+                if call.is_running() {
+                    findings.running.push(call);
+                } else if is_slow(&call, wishes) {
+                    findings.slow.push(call);
+                }
+            }
+        }
+        self.drop_repeats(&mut findings);
+        self.pace.end_look(&findings.running, wishes, process.header.rate());
+        self.last_look = now;
+        Ok(findings)
+    }
+
+    /// Tells the process where the functions are, and which of their calls are slow.
+    fn update_request(
+        &mut self,
+        process: &Shared,
+        functions: &mut [FollowedFunction],
+        wishes: &Wishes,
+        must_scan: bool,
+        loads: u64,
+    ) -> anyhow::Result<()> {
+        // Reading the modules is most of the cost of a look. As a rule, `loads` tells of any change.
+        let has_loaded = self.counter.as_ref().is_some_and(|counter| counter.loads_seen != loads);
+        let may_have_moved =
+            has_loaded || self.last_located.is_none_or(|last| last.elapsed() > LOCATE_PERIOD);
+        let has_moved = may_have_moved && self.locate(process, functions)?;
+        let loaded = self.code.iter().filter(|range| range.is_loaded()).map(|range| range.range);
+        let ranges: Vec<CodeRange> = loaded.collect();
+        let was_scanned = self.is_scanned;
+        self.is_scanned |= must_scan || ranges.len() > MAX_RANGES;
+        if let Some(counter) = &mut self.counter {
+            if has_moved || self.is_scanned != was_scanned {
+                counter.set_ranges(process, if self.is_scanned { &[] } else { &ranges })?;
+            }
+            counter.request(process, wishes)?;
+            counter.acknowledge(process, loads)?;
+        }
+        Ok(())
+    }
+
+    /// Finds the functions in the process's present modules. Returns whether those have changed.
+    fn locate(
+        &mut self,
+        process: &Shared,
+        functions: &mut [FollowedFunction],
+    ) -> anyhow::Result<bool> {
+        let module_table = process.modules()?;
+        self.last_located = Some(Instant::now());
+        if module_table == self.module_table {
+            return Ok(false);
+        }
+        self.code.clear();
+        for (number, function) in functions.iter_mut().enumerate() {
+            self.code.extend(function.locate(number, &module_table, self.last_look, process.pid));
+        }
+        self.module_table = module_table;
+        Ok(true)
     }
 
     fn forget_freed_threads(&mut self, rings: &[RingHeader]) {
@@ -107,4 +217,155 @@ impl FollowedProcess {
             self.last_freed_exit = self.last_freed_exit.max(thread.exited.unwrap_or_default());
         }
     }
+
+    /// Notes the thread's running calls, and begins to scan it if it does not count.
+    fn look_at_thread(
+        &mut self,
+        process: &Shared,
+        ring: &RingHeader,
+        counted: Option<&ThreadCalls>,
+        functions: usize,
+        findings: &mut Findings,
+    ) {
+        let thread = self.threads.entry(ring.serial).or_insert_with(|| FollowedThread {
+            exited: None,
+            head: 0,
+            settled: [Position { time: process.header.started, index: 0 }; FOLLOWED],
+            reported_until: [0; FOLLOWED],
+            scanner: None,
+            counted_until: 0,
+        });
+        let head = ring.head.load(Relaxed);
+        thread.exited = ring.exited();
+        let stopped_at = counted.and_then(ThreadCalls::stopped_at);
+        if thread.scanner.is_none() && functions > 0 && (self.is_scanned || stopped_at.is_some()) {
+            let settled = thread.settled[..functions].iter().min_by_key(|settled| settled.index);
+            let settled = settled.copied().unwrap_or_default();
+            let start = Position { index: stopped_at.unwrap_or(settled.index), ..settled };
+            thread.scanner = Some(Scanner::new(ring.serial, functions, start));
+            thread.counted_until = counted.map_or(0, ThreadCalls::counted_until);
+        }
+        let is_scanned = thread.scanner.is_some();
+        self.pace.add_ring(head.saturating_sub(thread.head), ring.capacity(), is_scanned);
+        thread.head = head;
+        let running = counted.into_iter().flat_map(|calls| calls.running(ring.serial, head));
+        let running = running.filter(|call| !is_scanned || call.function == ROUNDS as u64);
+        findings.running.extend(running.filter(|_| thread.exited.is_none()));
+    }
+
+    fn settle(&mut self, ring: &RingHeader, counted: Option<&ThreadCalls>, now: Ticks) {
+        let Some(thread) = self.threads.get_mut(&ring.serial) else { return };
+        thread.settled = [Position { time: now, index: thread.head }; FOLLOWED];
+        for call in counted.into_iter().flat_map(|calls| calls.running(ring.serial, thread.head)) {
+            thread.settled[call.function as usize] = call.start;
+        }
+    }
+
+    /// Reads the events of a thread that does not count its calls.
+    fn scan(
+        &mut self,
+        process: &Shared,
+        ring: &RingHeader,
+        functions: &mut [FollowedFunction],
+        wishes: &Wishes,
+        findings: &mut Findings,
+    ) -> anyhow::Result<()> {
+        let scanner = self.threads.get(&ring.serial).and_then(|thread| thread.scanner.as_ref());
+        let next_index = scanner.map_or(u64::MAX, |scanner| scanner.next_index);
+        let has_events = ring.head.load(Relaxed) > next_index
+            && self.excerpt.read_into(process, ring.place, next_index)?;
+        if has_events && self.is_scanned {
+            // The modules are read after the slots, so that they cover all the code in those.
+            self.locate(process, functions)?;
+        }
+        let Some(thread) = self.threads.get_mut(&ring.serial) else { return Ok(()) };
+        let Some(scanner) = &mut thread.scanner else { return Ok(()) };
+        if has_events {
+            scanner.scan(&self.excerpt, &self.code, &stack_windows(process));
+        }
+        self.scanned_durations.resize_with(functions.len(), Histogram::default);
+        for call in scanner.take_calls() {
+            if call.end.index >= thread.counted_until {
+                self.scanned_durations[call.function as usize].add(call.ticks());
+                findings.slow.extend(is_slow(&call, wishes).then_some(call));
+            }
+        }
+        findings.running.extend(scanner.running().filter(|_| thread.exited.is_none()));
+        findings.losses.extend(scanner.take_losses(ring.capacity()));
+        findings.tail_calls |= scanner.tail_calls;
+        Ok(())
+    }
+
+    /// Finds among a thread's events the slow calls that the process had no room to list.
+    fn recover_unlisted(
+        &mut self,
+        process: &Shared,
+        ring: &RingHeader,
+        functions: usize,
+        wishes: &Wishes,
+        findings: &mut Findings,
+    ) -> anyhow::Result<()> {
+        for function in 0..functions {
+            let start = self.threads[&ring.serial].settled[function];
+            if !self.excerpt.read_into(process, ring.place, start.index)? {
+                break;
+            }
+            let mut scanner = Scanner::new(ring.serial, functions, start);
+            scanner.scan(&self.excerpt, &self.code, &stack_windows(process));
+            let calls = scanner.take_calls().into_iter().filter(|call| is_slow(call, wishes));
+            findings.slow.extend(calls.filter(|call| call.function == function as u64));
+            let losses = scanner.take_losses(ring.capacity()).into_iter();
+            findings.losses.extend(losses.filter(|loss| loss.function == function));
+        }
+        Ok(())
+    }
+
+    /// A call may be both listed and found among the events, or be seen as it ends.
+    fn drop_repeats(&mut self, findings: &mut Findings) {
+        let key = |call: &FollowedCall| (call.thread, call.function, call.end.time);
+        // Of two reports of one call the longer comes first, as the other has lost its entry.
+        findings.slow.sort_by_key(|call| (key(call), call.start.time));
+        findings.slow.dedup_by_key(|call| key(call));
+        findings.slow.retain(|call| {
+            let Some(thread) = self.threads.get_mut(&call.thread) else { return true };
+            let reported_until = &mut thread.reported_until[call.function as usize];
+            let is_new = call.end.index >= *reported_until;
+            *reported_until = (*reported_until).max(call.end.index + 1);
+            is_new
+        });
+        findings.running.retain(|running| {
+            let is_same = |call: &FollowedCall| {
+                (call.thread, call.function, call.start)
+                    == (running.thread, running.function, running.start)
+            };
+            !findings.slow.iter().any(is_same)
+        });
+    }
+
+    /// Whether the process has loaded code, and waits for us to look at it.
+    pub fn is_waiting_for_us(&self, process: &Shared) -> bool {
+        self.counter.as_ref().is_some_and(|counter| counter.has_unseen_loads(process))
+    }
+
+    /// The durations of all the calls that have ended.
+    pub fn durations(&self, process: &Shared, function: usize) -> Histogram {
+        let mut histogram = self.scanned_durations.get(function).cloned().unwrap_or_default();
+        if let Some(counter) = &self.counter {
+            histogram.add_all(&counter.durations(process, function));
+        }
+        histogram
+    }
+}
+
+fn counted_calls(process: &Shared, ring: &RingHeader, wishes: &Wishes) -> Option<ThreadCalls> {
+    ring.read_followed(process).filter(|calls| calls.is_for(wishes.follower))
+}
+
+fn is_slow(call: &FollowedCall, wishes: &Wishes) -> bool {
+    call.ticks() > wishes.slow_ticks[call.function as usize]
+}
+
+/// Read these after the slots, so that they cover all the stacks in those.
+pub(super) fn stack_windows(process: &Shared) -> [u64; WINDOWS] {
+    process.current_header().map_or([0; WINDOWS], |header| header.windows())
 }

@@ -7,6 +7,7 @@ mod culling;
 mod every_event;
 mod last_moments;
 mod slowest;
+mod watch;
 mod with_file;
 
 use std::ffi::CStr;
@@ -21,6 +22,7 @@ pub use culling::WithCulling;
 pub use every_event::{EveryEvent, Keep};
 pub use last_moments::LastMoments;
 pub use slowest::Slowest;
+pub use watch::{OutputOptions, Watch, WatchOptions};
 pub use with_file::WithFile;
 
 /// A [`super::Mode`] that is given the file to write to, by [`WithFile`].

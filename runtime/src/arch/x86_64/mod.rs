@@ -9,6 +9,7 @@ use core::ffi::c_void;
 use core::mem::offset_of;
 
 use funtrace_format::event::EventKind;
+use funtrace_format::follow::{self, Following};
 use funtrace_format::ring::{RingHeader, SLOTS_OFFSET};
 use funtrace_format::{link, slot};
 
@@ -113,6 +114,11 @@ global_asm!(
     // hooks.s
     recording = sym hook_state::MODE,
     window_numbers = sym hook_state::WIPED_BY_FORK,
+    following = sym hook_state::FOLLOWING,
+    FOLLOWER = const offset_of!(Following, request.follower),
+    FILTER = const offset_of!(Following, filter),
+    FILTER_BYTES = const follow::FILTER_BYTES,
+    LOG_FILTER_BLOCK = const follow::LOG_FILTER_BLOCK,
     THREAD_SIZE = const super::THREAD_BLOCK_BYTES,
     HEAD = const offset_of!(RingHeader, head),
     LIMIT = const offset_of!(RingHeader, limit),

@@ -1,0 +1,143 @@
+//! From the events that were copied out of a process to an incident's file and its line in the log.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use funtrace_analysis::digest::IncidentSummary;
+use funtrace_decoder::symbols::Search;
+use funtrace_decoder::{Recording, Selection};
+use funtrace_format::buffer::padded;
+use funtrace_format::chunk::{self, IncidentInfo, Trigger};
+use funtrace_format::clock::Ticks;
+use funtrace_format::snapshot::Snapshot;
+use jiff::Timestamp;
+
+use crate::incidents::{Incident, Value};
+use crate::process;
+use crate::supervisor::follow::{Capture, Histogram};
+
+/// An incident keeps about this many events of the other threads, which is 3 MB.
+const SLOTS_FOR_OTHER_THREADS: usize = 1 << 17;
+/// However many threads there are, each may keep this many.
+const MIN_SLOTS_PER_THREAD: usize = 256;
+
+pub struct IncidentDraft {
+    pub trigger: Trigger,
+    pub pid: u32,
+    /// The name of the signal that killed the process, if one did.
+    pub signal: String,
+    pub capture: Capture,
+    pub typical_calls: Option<Arc<Snapshot>>,
+    /// Of all the calls to the function so far.
+    pub durations: Histogram,
+    /// The function as the user named it, if it is a followed one.
+    pub followed_name: Option<String>,
+}
+
+/// What every incident of one `watch` has in common.
+pub struct Origin {
+    pub host: String,
+    pub labels: BTreeMap<String, String>,
+}
+
+impl IncidentDraft {
+    /// The line of the log, and the bytes of the file.
+    pub fn complete(
+        mut self,
+        origin: &Origin,
+        search: &Search,
+    ) -> anyhow::Result<(Incident, Vec<u8>)> {
+        let warnings = Vec::from_iter(self.trim_other_threads());
+        let mut bytes = self.encode(&warnings)?;
+        let recording = Recording::from_bytes("the incident", bytes.clone())?;
+        recording.write_symbols(search, &mut bytes)?;
+        let selection = Selection { raw_timestamps: true, ..Selection::default() };
+        let trace = recording.trace(&selection, search)?;
+        let summary = IncidentSummary::of(&trace);
+        let labels =
+            origin.labels.iter().map(|(key, value)| (key.clone(), Value::Text(value.clone())));
+        let incident = Incident {
+            file: String::new(),
+            time: self.start_time(Duration::from_nanos(summary.duration.0))?,
+            host: origin.host.clone(),
+            pid: self.pid,
+            tid: summary.tid,
+            thread: summary.thread,
+            labels: labels.collect(),
+            function: summary.function.or(self.followed_name).unwrap_or_default(),
+            duration_ns: summary.duration.0,
+            running: self.capture.call.is_running(),
+            kind: summary.kind,
+            cause: summary.paragraph,
+            cause_key: summary.cause_key,
+            notes: BTreeMap::new(),
+        };
+        Ok((incident, bytes))
+    }
+
+    /// The wall-clock time at `duration` before the end of the capture.
+    fn start_time(&self, duration: Duration) -> anyhow::Result<Timestamp> {
+        let rate = process::ticks_per_second(&self.capture.snapshot.header);
+        let now = Timestamp::now();
+        let since_end = process::now().since(self.capture.window.to) as f64 / rate as f64;
+        Ok(now.checked_sub(Duration::from_secs_f64(since_end) + duration)?)
+    }
+
+    /// Drops the oldest events of the busiest other threads, and returns a warning if there were any.
+    fn trim_other_threads(&mut self) -> Option<String> {
+        let caller = self.capture.call.thread;
+        let threads = self.capture.snapshot.threads.iter_mut();
+        let mut others: Vec<_> = threads.filter(|thread| thread.serial != caller).collect();
+        others.sort_by_key(|thread| thread.slots.len());
+        let mut room = SLOTS_FOR_OTHER_THREADS;
+        let mut trimmed = 0;
+        let count = others.len();
+        for (position, thread) in others.into_iter().enumerate() {
+            let share = (room / (count - position)).max(MIN_SLOTS_PER_THREAD);
+            let excess = thread.slots.len().saturating_sub(share);
+            thread.skip(excess);
+            trimmed += usize::from(excess > 0);
+            room = room.saturating_sub(thread.slots.len());
+        }
+        let threads = funtrace_analysis::text::units::counted(trimmed as u64, "busy thread");
+        (trimmed > 0)
+            .then(|| format!("to keep the incident small, it lacks the earlier calls of {threads}"))
+    }
+
+    fn encode(&self, warnings: &[String]) -> anyhow::Result<Vec<u8>> {
+        let Capture { call, window, snapshot, .. } = &self.capture;
+        let rate = process::ticks_per_second(&snapshot.header);
+        let capture_id = call.start.time.0;
+        let mut bytes = Vec::new();
+        if let Some(typical_calls) = &self.typical_calls {
+            typical_calls.write(&mut bytes, rate, capture_id)?;
+        }
+        match self.trigger {
+            Trigger::Call | Trigger::Stall => {
+                self.capture.write_unclosed(
+                    &mut bytes,
+                    rate,
+                    capture_id,
+                    &self.durations,
+                    warnings,
+                )?;
+            }
+            Trigger::Crash | Trigger::UnseenCrash => {
+                snapshot.write_unclosed(&mut bytes, rate, capture_id)?
+            }
+        }
+        let caller = snapshot.threads.iter().find(|thread| thread.serial == call.thread);
+        let info = IncidentInfo {
+            trigger: self.trigger as u64,
+            tid: caller.map_or(0, |thread| thread.tid),
+            shown_from: window.from,
+            start: call.start.time,
+            end: if call.is_running() { Ticks::NEVER } else { window.to },
+            signal: padded(self.signal.as_bytes()),
+        };
+        chunk::write(&mut bytes, chunk::INCIDENT, &info)?;
+        chunk::write(&mut bytes, chunk::ENDTRACE, b"")?;
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,307 @@
+//! `funtrace watch`, which saves each slow call, stall and crash as an incident when it happens.
+//!
+//! This thread only copies events out of the rings. Naming, explaining and writing them takes far
+//! longer, and is left to the [`writer`].
+
+mod draft;
+mod memo;
+mod writer;
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, OsString};
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use funtrace_format::chunk::Trigger;
+use funtrace_format::follow::{FOLLOWED, FollowedCall, ROUNDS};
+use funtrace_format::registry::ProcessMemory;
+use funtrace_format::settings::{FOLLOW_WAIT_MS, GC_MAX_AGE_MS, LOG_BUF_SIZE};
+use nix::sys::signal::Signal;
+use rustc_hash::FxHashMap;
+
+use crate::incidents::RateLimit;
+use crate::process::{self, ProcessId, Shared};
+use crate::supervisor::Mode;
+use crate::supervisor::follow::{FollowedFunction, Follower, Histogram, Thoroughness};
+use crate::{Failure, Notice, Notices, WatchNotice};
+use draft::IncidentDraft;
+use memo::ProcessMemo;
+use writer::{Counts, Writer};
+
+/// Rings are four times the usual size, so that a slow call's own callees are less likely to fill one.
+const DEFAULT_SETTINGS: [(&CStr, u64); 3] =
+    [(LOG_BUF_SIZE.name, 22), (GC_MAX_AGE_MS.name, 2000), (FOLLOW_WAIT_MS.name, 1000)];
+
+/// A call that is still running this long past its threshold gets an incident without waiting for its end.
+const HANG_DELAY: Duration = Duration::from_secs(2);
+/// An incident shows this much of the time before its call.
+const LEAD: Duration = Duration::from_millis(2);
+/// The incident of a crash shows this much.
+const LEAD_OF_CRASH: Duration = Duration::from_millis(100);
+/// How often the metrics and the count of skipped incidents are brought up to date.
+const COUNT_PERIOD: Duration = Duration::from_secs(1);
+/// We say so if no traced process has appeared after this long.
+const SILENCE_TO_REPORT: Duration = Duration::from_secs(3);
+
+/// The name under which rounds of event loops are counted.
+const EVENT_LOOP: &str = "(event loop)";
+
+/// The signals that end a process because someone wanted it to end.
+const SIGNALS_TO_STOP: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGPIPE, libc::SIGTERM];
+
+pub struct WatchOptions {
+    /// Each function, and the duration that a call must exceed.
+    pub over: Vec<(FollowedFunction, Duration)>,
+    pub stall: Option<Duration>,
+    pub output: OutputOptions,
+}
+
+pub struct OutputOptions {
+    pub folder: PathBuf,
+    pub max_size: u64,
+    /// If not the machine's own name.
+    pub host: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub command: Option<OsString>,
+    pub metrics: Option<PathBuf>,
+}
+
+pub struct Watch {
+    follower: Follower,
+    /// By the numbers of the followed functions.
+    thresholds: [Option<Duration>; FOLLOWED],
+    memos: FxHashMap<ProcessId, ProcessMemo>,
+    rate_limit: RateLimit,
+    /// The slow calls that were not saved for other reasons than the rate limit.
+    missed: u64,
+    /// By function, the calls that the metrics have. `None` if there are no metrics.
+    counted: Option<[Histogram; FOLLOWED]>,
+    last_count: Instant,
+    stage: Stage,
+    ticks_per_second: u64,
+    writer: Writer,
+    notices: Notices,
+}
+
+enum Stage {
+    NoProcessSince(Instant),
+    NoProcessReported,
+    Watching,
+}
+
+impl Watch {
+    /// Fails if incidents or metrics could not be written.
+    pub fn new(options: WatchOptions, notices: Notices) -> anyhow::Result<Watch> {
+        let mut thresholds = [None; FOLLOWED];
+        thresholds[ROUNDS] = options.stall;
+        let mut functions = Vec::new();
+        for (function, threshold) in options.over {
+            thresholds[functions.len()] = Some(threshold);
+            functions.push(function);
+        }
+        let follows_rounds = options.stall.is_some();
+        Ok(Watch {
+            follower: Follower::new(
+                functions,
+                follows_rounds,
+                Thoroughness::StayLight,
+                notices.clone(),
+            ),
+            thresholds,
+            memos: FxHashMap::default(),
+            rate_limit: RateLimit::default(),
+            missed: 0,
+            counted: options.output.metrics.is_some().then(Default::default),
+            last_count: Instant::now(),
+            stage: Stage::NoProcessSince(Instant::now()),
+            ticks_per_second: 1,
+            writer: Writer::open(options.output, notices.clone())?,
+            notices,
+        })
+    }
+
+    fn ticks(&self, duration: Duration) -> u64 {
+        (duration.as_secs_f64() * self.ticks_per_second as f64) as u64
+    }
+
+    fn followed(&self) -> impl Iterator<Item = usize> + use<> {
+        let thresholds = self.thresholds;
+        (0..FOLLOWED).filter(move |&function| thresholds[function].is_some())
+    }
+
+    /// As the user gave it.
+    fn name(&self, function: usize) -> &str {
+        self.follower.functions.get(function).map_or(EVENT_LOOP, FollowedFunction::name)
+    }
+
+    /// Saves the process's new slow calls, and returns those that are running.
+    fn look(&mut self, process: &Shared, living: &[Shared]) -> anyhow::Result<Vec<FollowedCall>> {
+        let mut findings = self.follower.look(process)?;
+        self.announce(process);
+        self.missed += findings.unlisted;
+        let now = process.now();
+        let is_hanging = |call: &FollowedCall| {
+            let limit =
+                self.thresholds[call.function as usize].map(|it| it.saturating_add(HANG_DELAY));
+            limit.is_some_and(|limit| now.since(call.start.time) > self.ticks(limit))
+        };
+        let hanging = findings.running.iter().copied().filter(is_hanging).collect();
+        let new_hangs = self.memos.entry(process.id()).or_default().replace_hangs(hanging);
+        // If there are too many, the slowest are the ones to keep.
+        findings.slow.sort_by_key(|call| std::cmp::Reverse(call.ticks()));
+        for call in new_hangs.into_iter().chain(findings.slow) {
+            self.save_call(process, call, living)?;
+        }
+        Ok(findings.running)
+    }
+
+    fn save_call(
+        &mut self,
+        process: &Shared,
+        call: FollowedCall,
+        living: &[Shared],
+    ) -> anyhow::Result<()> {
+        let function = call.function as usize;
+        let ticks = call.end.time.min(process.now()).since(call.start.time);
+        let duration = Duration::from_secs_f64(ticks as f64 / self.ticks_per_second as f64);
+        let name = self.name(function).to_owned();
+        if !self.rate_limit.admit(&name, duration, Instant::now()) {
+            return Ok(());
+        }
+        let capture = match self.writer.has_room() {
+            true => self.follower.capture(process, call, self.ticks(LEAD))?,
+            false => None,
+        };
+        let Some(capture) = capture else {
+            self.missed += 1;
+            return Ok(());
+        };
+        let memo = self.memos.entry(process.id()).or_default();
+        memo.refresh_typical_calls(&self.follower, process, function, call.start.time)?;
+        self.writer.save(IncidentDraft {
+            trigger: if function == ROUNDS { Trigger::Stall } else { Trigger::Call },
+            pid: process.pid,
+            signal: String::new(),
+            capture,
+            typical_calls: memo.typical_calls(function),
+            durations: self.follower.durations(function, living),
+            followed_name: (function != ROUNDS).then_some(name),
+        });
+        Ok(())
+    }
+
+    fn save_crash(&mut self, process: &Shared, signal: i32) -> anyhow::Result<()> {
+        if !self.rate_limit.admit("(crash)", Duration::ZERO, Instant::now()) {
+            return Ok(());
+        }
+        let last_moments = self.follower.capture_moment(process, self.ticks(LEAD_OF_CRASH))?;
+        let earlier_moments =
+            self.memos.get_mut(&process.id()).and_then(ProcessMemo::take_recent_moments);
+        let (trigger, capture) = match (last_moments, earlier_moments) {
+            (Some(capture), _) => (Trigger::Crash, capture),
+            (None, Some(capture)) => (Trigger::UnseenCrash, capture),
+            (None, None) => {
+                self.missed += 1;
+                return Ok(());
+            }
+        };
+        self.writer.save(IncidentDraft {
+            trigger,
+            pid: process.pid,
+            signal: Signal::try_from(signal)
+                .map_or_else(|_| format!("signal {signal}"), |it| it.to_string()),
+            capture,
+            typical_calls: None,
+            durations: Histogram::default(),
+            followed_name: None,
+        });
+        Ok(())
+    }
+
+    fn send_counts(&mut self, living: &[Shared]) {
+        self.last_count = Instant::now();
+        let mut new_calls = Vec::new();
+        for function in self.followed() {
+            let Some(counted) = &mut self.counted else { break };
+            let rises = counted[function].catch_up(&self.follower.durations(function, living));
+            let in_seconds = |(ticks, calls)| (ticks as f64 / self.ticks_per_second as f64, calls);
+            new_calls.push((
+                self.name(function).to_owned(),
+                rises.into_iter().map(in_seconds).collect(),
+            ));
+        }
+        self.writer.count(Counts { new_calls, skipped: self.rate_limit.skipped() + self.missed });
+    }
+
+    /// Call this after each look. The first one has turned the process's following on.
+    fn announce(&mut self, process: &Shared) {
+        if matches!(std::mem::replace(&mut self.stage, Stage::Watching), Stage::Watching) {
+            return;
+        }
+        let over = self.follower.functions.iter().zip(self.thresholds.into_iter().flatten());
+        let over =
+            over.map(|(function, threshold)| (function.name().to_owned(), threshold)).collect();
+        let stall = self.thresholds[ROUNDS];
+        self.notices.send(Notice::Watch(WatchNotice::Watching { pid: process.pid, over, stall }));
+        if stall.is_some() && !Follower::can_follow_rounds(process) {
+            self.notices.send(Notice::Watch(WatchNotice::CannotSeeStalls { pid: process.pid }));
+        }
+    }
+}
+
+impl Mode for Watch {
+    fn default_settings(&self) -> &[(&'static CStr, u64)] {
+        &DEFAULT_SETTINGS
+    }
+
+    fn start(&mut self, _pid: u32) -> anyhow::Result<()> {
+        self.writer.start()
+    }
+
+    fn add_process(&mut self, process: &Shared) {
+        self.ticks_per_second = process::ticks_per_second(&process.header);
+        for function in self.followed() {
+            let threshold = self.thresholds[function].unwrap_or_default();
+            self.follower.set_slow_ticks(function, self.ticks(threshold));
+        }
+    }
+
+    fn poll(&mut self, living: &[Shared]) -> anyhow::Result<Duration> {
+        for process in self.follower.due(living) {
+            let running = self.look(process, living)?;
+            let functions = self.followed();
+            let memo = self.memos.entry(process.id()).or_default();
+            memo.refresh_if_due(&self.follower, process, functions, &running)?;
+        }
+        if matches!(self.stage, Stage::NoProcessSince(start) if start.elapsed() > SILENCE_TO_REPORT)
+        {
+            self.stage = Stage::NoProcessReported;
+            self.notices.send(Notice::Watch(WatchNotice::NothingToWatch));
+        }
+        if self.last_count.elapsed() >= COUNT_PERIOD {
+            self.send_counts(living);
+        }
+        Ok(self.follower.next_wait(living).min(COUNT_PERIOD))
+    }
+
+    fn remove_process(&mut self, process: &Shared) -> anyhow::Result<()> {
+        let mut saved = self.look(process, std::slice::from_ref(process)).map(drop);
+        let signal = process.exit_status.and_then(|status| status.signal());
+        if let Some(signal) = signal.filter(|signal| !SIGNALS_TO_STOP.contains(signal)) {
+            saved = saved.and(self.save_crash(process, signal));
+        }
+        self.follower.remove(process);
+        self.memos.remove(&process.id());
+        saved
+    }
+
+    fn finish(&mut self) -> Result<(), Failure> {
+        self.send_counts(&[]);
+        self.writer.finish();
+        if let Stage::NoProcessSince(_) = self.stage {
+            self.notices.send(Notice::Watch(WatchNotice::NothingToWatch));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,211 @@
+//! The thread that names, explains and saves incidents, and keeps the metrics.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use funtrace_decoder::parallel;
+
+use super::OutputOptions;
+use super::draft::{IncidentDraft, Origin};
+use crate::incidents::{Folder, IncidentCommand, Metrics};
+use crate::process;
+use crate::{Notice, Notices, WatchNotice};
+
+/// Each takes up to a few megabytes. While this many are waiting, further incidents are skipped.
+const MAX_WAITING_DRAFTS: usize = 32;
+/// Failures and skipped incidents are reported at most this often.
+const REPORT_PERIOD: Duration = Duration::from_secs(10);
+
+enum Job {
+    Save(Box<IncidentDraft>),
+    Count(Counts),
+}
+
+pub struct Counts {
+    /// For each function, the seconds and the number of its calls since the last time.
+    pub new_calls: Vec<(String, Vec<(f64, u64)>)>,
+    /// The slow calls so far that were not handed to the writer.
+    pub skipped: u64,
+}
+
+pub struct Writer {
+    jobs: Option<Sender<Job>>,
+    waiting_drafts: Arc<AtomicUsize>,
+    /// Until [`Writer::start`].
+    unstarted: Option<(Worker, Receiver<Job>)>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Writer {
+    pub fn open(options: OutputOptions, notices: Notices) -> anyhow::Result<Writer> {
+        let own_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let metrics = options.metrics.map(Metrics::new);
+        metrics.as_ref().map(Metrics::write).transpose()?;
+        let waiting_drafts = Arc::new(AtomicUsize::new(0));
+        let worker = Worker {
+            folder: Folder::open(&options.folder, options.max_size)?,
+            origin: Origin { host: options.host.unwrap_or_else(own_name), labels: options.labels },
+            command_line: options.command,
+            command: None,
+            metrics,
+            waiting_drafts: waiting_drafts.clone(),
+            skipped: 0,
+            unsaved: 0,
+            reported_skips: 0,
+            last_skip_report: None,
+            last_failure_report: None,
+            notices,
+        };
+        let (sender, receiver) = mpsc::channel();
+        Ok(Writer {
+            jobs: Some(sender),
+            waiting_drafts,
+            unstarted: Some((worker, receiver)),
+            thread: None,
+        })
+    }
+
+    /// Call this once the supervisor has blocked its signals, so that the thread has them blocked too.
+    pub fn start(&mut self) -> anyhow::Result<()> {
+        if let Some((worker, jobs)) = self.unstarted.take() {
+            let thread =
+                parallel::thread_builder().and_then(|builder| builder.spawn(|| worker.serve(jobs)));
+            self.thread = Some(thread.context("cannot start the thread that saves incidents")?);
+        }
+        Ok(())
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.waiting_drafts.load(Relaxed) < MAX_WAITING_DRAFTS
+    }
+
+    pub fn save(&self, draft: IncidentDraft) {
+        self.waiting_drafts.fetch_add(1, Relaxed);
+        self.send(Job::Save(Box::new(draft)));
+    }
+
+    pub fn count(&self, counts: Counts) {
+        self.send(Job::Count(counts));
+    }
+
+    fn send(&self, job: Job) {
+        if let Some(jobs) = &self.jobs {
+            // If the thread could not start, that has been reported.
+            let _ = jobs.send(job);
+        }
+    }
+
+    /// Returns once everything is written.
+    pub fn finish(&mut self) {
+        // Closing the channel ends the thread.
+        self.jobs = None;
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+}
+
+struct Worker {
+    folder: Folder,
+    origin: Origin,
+    command_line: Option<std::ffi::OsString>,
+    command: Option<IncidentCommand>,
+    metrics: Option<Metrics>,
+    waiting_drafts: Arc<AtomicUsize>,
+    skipped: u64,
+    /// The incidents that could not be written.
+    unsaved: u64,
+    reported_skips: u64,
+    last_skip_report: Option<Instant>,
+    last_failure_report: Option<Instant>,
+    notices: Notices,
+}
+
+/// Whether it is time for another report, in which case that is noted.
+fn is_time_to_report(last_report: &mut Option<Instant>) -> bool {
+    let is_time = last_report.is_none_or(|last| last.elapsed() >= REPORT_PERIOD);
+    if is_time {
+        *last_report = Some(Instant::now());
+    }
+    is_time
+}
+
+impl Worker {
+    fn serve(mut self, jobs: Receiver<Job>) {
+        for job in jobs {
+            let done = match job {
+                Job::Save(draft) => {
+                    let saved = self.save(*draft);
+                    self.waiting_drafts.fetch_sub(1, Relaxed);
+                    saved
+                }
+                Job::Count(counts) => self.count(counts),
+            };
+            if let Err(error) = done
+                && is_time_to_report(&mut self.last_failure_report)
+            {
+                self.notices.send(Notice::Failure(error.into()));
+            }
+        }
+        self.last_skip_report = None;
+        self.report_skips();
+    }
+
+    fn save(&mut self, draft: IncidentDraft) -> anyhow::Result<()> {
+        let followed_name = draft.followed_name.clone();
+        let completed = draft.complete(&self.origin, &process::search());
+        let saved = completed.and_then(|(incident, bytes)| {
+            Ok((self.folder.save(incident.clone(), &bytes)?, incident))
+        });
+        let (saved, incident) =
+            saved.inspect_err(|_| self.unsaved += 1).context("cannot save an incident")?;
+        if let Some(metrics) = &mut self.metrics {
+            metrics
+                .add_incident(followed_name.as_ref().unwrap_or(&incident.function), &incident.kind);
+        }
+        self.notices.send(Notice::Watch(WatchNotice::Saved {
+            incident: Box::new(incident),
+            path: saved.path.clone(),
+        }));
+        // The command may read the metrics, so they come first.
+        let written = self.write_metrics();
+        if let Some(command_line) = self.command_line.take() {
+            self.command = Some(IncidentCommand::start(command_line, self.notices.clone())?);
+        }
+        if let Some(command) = &mut self.command {
+            command.run(&saved);
+        }
+        written
+    }
+
+    fn count(&mut self, counts: Counts) -> anyhow::Result<()> {
+        self.skipped = counts.skipped;
+        self.report_skips();
+        if let Some(metrics) = &mut self.metrics {
+            for (function, calls) in counts.new_calls {
+                metrics.add_calls(&function, calls);
+            }
+        }
+        self.write_metrics()
+    }
+
+    fn write_metrics(&mut self) -> anyhow::Result<()> {
+        let Some(metrics) = &mut self.metrics else { return Ok(()) };
+        metrics.set_skipped(self.skipped + self.unsaved);
+        metrics.write()
+    }
+
+    fn report_skips(&mut self) {
+        if self.skipped > self.reported_skips && is_time_to_report(&mut self.last_skip_report) {
+            self.notices.send(Notice::Watch(WatchNotice::Skipped {
+                count: self.skipped - self.reported_skips,
+            }));
+            self.reported_skips = self.skipped;
+        }
+    }
+}

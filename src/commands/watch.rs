@@ -1,0 +1,128 @@
+//! `funtrace watch`: stay beside a program, and save each slow call as it happens.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use funtrace_record::code::Modules;
+use funtrace_record::supervisor::modes::{OutputOptions, Watch, WatchOptions, WithCulling};
+use funtrace_record::supervisor::{self, Launch};
+use funtrace_toolchain::files::Prefix;
+
+use crate::cull_options::CullOptions;
+use crate::{following, notices};
+
+const DEFAULT_STALL: Duration = Duration::from_millis(100);
+
+/// Stay beside a program, and save each slow call with its cause
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  funtrace watch -- ./server --port 8080\n  \
+                        funtrace watch --over serve=50ms -p 4711")]
+pub struct Args {
+    /// A call that lasts longer is an incident; repeatable
+    #[arg(long, value_name = "FUNCTION=DURATION", value_parser = parse_over)]
+    over: Vec<(String, Duration)>,
+    /// So is a thread that stays away this long from its epoll_wait, poll or select
+    /// [default without --over: 100ms]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    stall: Option<Duration>,
+    /// Where incidents go
+    #[arg(short, long, value_name = "DIR", default_value = "funtrace-incidents")]
+    dir: PathBuf,
+    /// The most that DIR holds, its log included
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = parse_size)]
+    max_size: u64,
+    /// Recorded in each incident [default: the machine's name]
+    #[arg(long, value_name = "NAME")]
+    host: Option<String>,
+    /// Recorded in each incident; repeatable
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label)]
+    label: Vec<(String, String)>,
+    /// Run by sh after each incident, with its JSON on stdin and its path in FUNTRACE_INCIDENT
+    #[arg(long, value_name = "COMMAND")]
+    on_incident: Option<OsString>,
+    /// Keep this file up to date, in Prometheus's text format
+    #[arg(long, value_name = "FILE")]
+    metrics: Option<PathBuf>,
+    #[command(flatten)]
+    culling: CullOptions,
+    /// Watch this running process instead of starting a program
+    #[arg(short, long, value_name = "PID", conflicts_with = "command")]
+    pid: Option<u32>,
+    /// The program and its arguments
+    #[arg(value_name = "PROGRAM", required_unless_present = "pid", trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+fn parse_duration(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(Duration::ZERO) => Err("expected a duration above 0".to_owned()),
+        Ok(duration) => Ok(duration),
+        Err(_) => Err("expected a duration with a unit, such as 250us, 10ms or 2s".to_owned()),
+    }
+}
+
+/// A C++ name may have a `=` of its own, so the last one counts.
+fn parse_over(text: &str) -> Result<(String, Duration), String> {
+    match text.rsplit_once('=') {
+        Some((function, duration)) if !function.is_empty() => {
+            Ok((function.to_owned(), parse_duration(duration)?))
+        }
+        _ => Err("expected FUNCTION=DURATION, such as serve=50ms".to_owned()),
+    }
+}
+
+fn parse_size(text: &str) -> Result<u64, &'static str> {
+    let size = text.parse::<bytesize::ByteSize>();
+    size.map(|size| size.as_u64()).map_err(|_| "expected a size, such as 500M or 2G")
+}
+
+fn parse_label(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=') {
+        Some((key, value)) if !key.is_empty() => Ok((key.to_owned(), value.to_owned())),
+        _ => Err("expected KEY=VALUE, such as region=west"),
+    }
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let notices = notices::printer();
+        let modules = Arc::new(Modules::new(notices.clone()));
+        let mut choices = self.culling.choices();
+        let (names, thresholds): (Vec<_>, Vec<_>) = self.over.into_iter().unzip();
+        let program = match self.pid {
+            Some(pid) => format!("/proc/{pid}/exe").into(),
+            None => self.command[0].clone(),
+        };
+        let functions = following::find_functions(&names, &program, &modules, &mut choices)?;
+        let options = WatchOptions {
+            over: functions.into_iter().zip(thresholds).collect(),
+            stall: self.stall.or(names.is_empty().then_some(DEFAULT_STALL)),
+            output: OutputOptions {
+                folder: self.dir,
+                max_size: self.max_size,
+                host: self.host,
+                labels: self.label.into_iter().collect(),
+                command: self.on_incident,
+                metrics: self.metrics,
+            },
+        };
+        let watch = Watch::new(options, notices.clone())?;
+        let mut mode = WithCulling::new(watch, modules, choices, true, notices.clone());
+        if let Some(pid) = self.pid {
+            supervisor::attach(pid, &mut mode, &notices)?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let launch = Launch {
+            program: &program,
+            arguments: &self.command[1..],
+            output: None,
+            runtime_library: &Prefix::library_to_preload()?,
+            follows_daemons: true,
+        };
+        let outcome = supervisor::run(&launch, &mut mode, &notices)?;
+        Ok(supervisor::exit_code(outcome.status).into())
+    }
+}
