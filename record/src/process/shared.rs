@@ -37,14 +37,14 @@ pub struct Shared {
     /// How it ended. Before Linux 6.15 that is lost if its parent, unless we are that, waits for it
     /// before we look.
     pub exit_status: Option<ExitStatus>,
-    pub(crate) memfd: Memory,
+    memory: Memory,
     activity: Activity,
     /// The module table as seen from outside, which has libraries that the runtime was not told of.
     seen_modules: Vec<u8>,
 }
 
 /// Where the registry and the rings are.
-pub(crate) enum Memory {
+enum Memory {
     Memfd(Arc<File>),
     Private(Live),
 }
@@ -108,15 +108,7 @@ impl Shared {
         super::binaries::keep(pid, &header.read_module_table(&memory).unwrap_or_default());
         let activity = Activity::of(pid);
         let seen_modules = Vec::new();
-        Shared {
-            pid,
-            header,
-            ended: None,
-            exit_status: None,
-            memfd: memory,
-            activity,
-            seen_modules,
-        }
+        Shared { pid, header, ended: None, exit_status: None, memory, activity, seen_modules }
     }
 
     pub fn id(&self) -> ProcessId {
@@ -126,7 +118,7 @@ impl Shared {
     /// Without one, the rings go with the process: once it has ended or called `exec`, every read
     /// fails and there is no snapshot. Only a core file then has its last moments.
     pub fn memfd(&self) -> Option<&Arc<File>> {
-        match &self.memfd {
+        match &self.memory {
             Memory::Memfd(memfd) => Some(memfd),
             Memory::Private(_) => None,
         }
@@ -147,7 +139,7 @@ impl Shared {
 
     /// Writes to the registry, which is never freed. For a ring, see [`Shared::write_to_ring`].
     pub fn write(&self, place: Place, bytes: &[u8]) -> io::Result<()> {
-        match &self.memfd {
+        match &self.memory {
             Memory::Memfd(memfd) => memfd.write_all_at(bytes, place.offset),
             Memory::Private(live) => live.write(place.address, bytes),
         }
@@ -214,7 +206,7 @@ impl Shared {
 
 impl ProcessMemory for Shared {
     fn read(&self, place: Place, into: &mut [u8]) -> Option<()> {
-        self.memfd.read(place, into)
+        self.memory.read(place, into)
     }
 
     fn thread_name(&self, tid: u64) -> Option<ThreadName> {
