@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use funtrace_analysis::text::{escape, units};
 use funtrace_decoder::trace::Nanos;
-use funtrace_record::cull::overhead_remark;
+use funtrace_record::cull::Obstacle;
 use funtrace_record::{Failure, Notice, Notices, WatchNotice};
 
+use crate::cull_options::overhead_remark;
 use crate::say;
 
 const MAX_COUNTS_SHOWN: usize = 20;
@@ -58,6 +59,15 @@ fn describe(notice: Notice) -> String {
         Notice::CannotCull { pid, error } => {
             format!("cannot cull process {pid}, which is traced in full: {error:#}")
         }
+        Notice::NotCulled(Obstacle::MayBeUnloaded { module }) => format!(
+            "{} is not culled, because it could be unloaded while we write to it. Link it and the \
+             program with this release's `funtrace cc`, or use a copy from `funtrace cull FILE`",
+            escape::terminal(&module.to_string_lossy())
+        ),
+        Notice::NotCulled(Obstacle::UnknownHooks { function }) => format!(
+            "{} is not culled, because its hooks may be in code that cannot be disassembled",
+            escape::terminal(&function)
+        ),
         Notice::Culled { functions, overhead } => format!(
             "culled {}{}",
             units::counted(functions as u64, "function"),

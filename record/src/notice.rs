@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use funtrace_decoder::trace::Nanos;
 
+use crate::cull::Obstacle;
+
 use crate::incidents::Incident;
 
 use crate::supervisor::ProcessNotice;
@@ -54,6 +56,8 @@ pub enum Notice {
         pid: u32,
         error: anyhow::Error,
     },
+    /// Something keeps its hooks, although it should have been culled.
+    NotCulled(Obstacle),
     /// Culling is over. `overhead` is what the remaining hooks cost, as a fraction, if known.
     Culled {
         functions: usize,

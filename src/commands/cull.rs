@@ -13,7 +13,7 @@ use funtrace_decoder::symbols::Search;
 use funtrace_decoder::{Recording, Selection};
 use funtrace_record::code::Modules;
 use funtrace_record::cull::{Evidence, Patcher, Session, cull_file, read_names};
-use funtrace_record::process;
+use funtrace_record::{Notice, process};
 
 use crate::cull_options::{CullOptions, overhead_remark};
 use crate::{notices, say};
@@ -97,14 +97,11 @@ impl Args {
         while !is_done(&session) && began.elapsed() < SETTLE_TIMEOUT {
             thread::sleep(session.step()?);
         }
-        session
-            .obstacles
-            .iter()
-            .cloned()
-            .map(funtrace_record::cull::Obstacle::notice)
-            .for_each(notices::print);
+        session.obstacles.iter().cloned().map(Notice::NotCulled).for_each(notices::print);
         if session.has_work_left() {
-            say("some hooks are still on: their module was going, or another funtrace was at it");
+            say(
+                "some hooks are still on: their module was being unloaded, or another funtrace was writing",
+            );
         }
         choices.unmatched_drops(&session.matched_drops).for_each(notices::print);
         let culled = units::counted(session.culled as u64, "function");

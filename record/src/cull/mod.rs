@@ -62,9 +62,3 @@ impl Choices {
         unmatched.map(|(_, pattern)| Notice::UnmatchedDrop { pattern: pattern.text().to_owned() })
     }
 }
-
-/// The end of a sentence about what was culled.
-pub fn overhead_remark(overhead: Option<f64>) -> String {
-    let remark = |share: f64| format!("; the hooks left cost about {:.1}%", 100.0 * share);
-    overhead.map(remark).unwrap_or_default()
-}

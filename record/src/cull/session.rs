@@ -43,20 +43,6 @@ pub enum Obstacle {
     UnknownHooks { function: String },
 }
 
-impl Obstacle {
-    pub fn notice(self) -> crate::Notice {
-        crate::Notice::TraceWarning(match self {
-            Obstacle::MayBeUnloaded { module } => format!(
-                "{} is not culled, because it could be unloaded meanwhile",
-                module.display()
-            ),
-            Obstacle::UnknownHooks { function } => {
-                format!("{function} is not culled, because its hooks cannot be found")
-            }
-        })
-    }
-}
-
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     /// The hooks have never been over the budget.

@@ -254,7 +254,7 @@ impl Culler {
     fn report_obstacles(&mut self, obstacles: impl IntoIterator<Item = Obstacle>) {
         for obstacle in obstacles {
             if self.obstacles.len() < MAX_OBSTACLES && self.obstacles.insert(obstacle.clone()) {
-                self.notices.send(obstacle.notice());
+                self.notices.send(Notice::NotCulled(obstacle));
             }
         }
     }
