@@ -57,6 +57,31 @@ void funtrace_set_thread_log_buf_size(int log_buf_size);
 void funtrace_disable_tracing(void);
 void funtrace_enable_tracing(void);
 
+/* Attach a note to the running call. The first 32 bytes of the name are copied, and 96 of the text.
+ * They allocate nothing, are safe in a signal handler, and do nothing in an untraced process.
+ *
+ * A tail call would come after the caller's return was logged, so these forbid one. */
+#ifdef __clang__
+__attribute__((not_tail_called)) void funtrace_note(const char *name, const char *text);
+__attribute__((not_tail_called)) void funtrace_note_number(const char *name, int64_t value);
+#else
+void funtrace_note(const char *name, const char *text);
+void funtrace_note_number(const char *name, int64_t value);
+
+void funtrace_call_note_(const char *, const char *) __asm__("funtrace_note");
+void funtrace_call_note_number_(const char *, int64_t) __asm__("funtrace_note_number");
+#define FUNTRACE_WRAPPER_ extern __inline__ __attribute__((gnu_inline, always_inline)) NOFUNTRACE
+FUNTRACE_WRAPPER_ void funtrace_note(const char *name, const char *text) {
+    funtrace_call_note_(name, text);
+    __asm__ __volatile__("");
+}
+FUNTRACE_WRAPPER_ void funtrace_note_number(const char *name, int64_t value) {
+    funtrace_call_note_number_(name, value);
+    __asm__ __volatile__("");
+}
+#undef FUNTRACE_WRAPPER_
+#endif
+
 #ifdef __cplusplus
 }
 #endif

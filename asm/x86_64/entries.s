@@ -46,6 +46,8 @@
     \each internal, on_epoll
     \each internal, on_poll
     \each internal, on_select
+    \each api, funtrace_note
+    \each api, funtrace_note_number
 .endm
 
 .macro FUNCTION name, visibility=hidden

@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::held_snapshot::HeldSnapshot;
 use crate::output::{self, WriteMode};
+use crate::process::Process;
 use crate::runtime::Runtime;
 use crate::snapshot;
 
@@ -23,4 +24,11 @@ pub fn ticks_per_second(runtime: &Runtime) -> u64 {
         let _ = RATE.compare_exchange(0, runtime.clock.rate(), Relaxed, Relaxed);
     }
     RATE.load(Relaxed)
+}
+
+pub fn set_recording(runtime: &Runtime, on: bool) {
+    runtime.set_recording(on);
+    if let Some(process) = Process::if_open() {
+        process.registry.note_disabled(!on);
+    }
 }

@@ -5,8 +5,9 @@ use core::sync::atomic::{AtomicBool, AtomicU64};
 use core::time::Duration;
 
 use funtrace_format::clock::{ClockPair, Ticks, measure_rate};
+use funtrace_format::snapshot::Stamp;
 
-use crate::os::syscalls::{monotonic_time, sleep};
+use crate::os::syscalls::{host_name, monotonic_time, sleep, wall_time};
 use crate::warn::warn;
 
 pub fn now() -> Ticks {
@@ -15,6 +16,10 @@ pub fn now() -> Ticks {
 
 pub fn pair() -> ClockPair {
     ClockPair::read(now, || monotonic_time().as_nanos() as u64)
+}
+
+pub fn stamp() -> Stamp {
+    Stamp { wall_clock: ClockPair::read(now, || wall_time().as_nanos() as u64), host: host_name() }
 }
 
 pub struct Clock {

@@ -141,14 +141,14 @@ extern "C" fn funtrace_own_funtrace_set_thread_log_buf_size(log_buf_size: c_int)
 #[unsafe(no_mangle)]
 extern "C" fn funtrace_own_funtrace_disable_tracing() {
     if let Some(runtime) = ensure_started() {
-        runtime.set_recording(false);
+        api::set_recording(runtime, false);
     }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn funtrace_own_funtrace_enable_tracing() {
     if let Some(runtime) = ensure_started() {
-        runtime.set_recording(true);
+        api::set_recording(runtime, true);
     }
 }
 

@@ -62,6 +62,7 @@ mod thread;
 
 // What starts those things.
 mod api;
+mod notes;
 mod signal;
 mod transfers;
 mod unloading;
@@ -79,6 +80,8 @@ mod startup;
 mod exports;
 #[allow(unsafe_code)]
 mod following_exports;
+#[allow(unsafe_code)]
+mod note_exports;
 #[allow(unsafe_code)]
 mod syscall_exports;
 

@@ -7,11 +7,11 @@ use funtrace_format::buffer::{OutOfMemory, push};
 use funtrace_format::clock::Ticks;
 use funtrace_format::ring::{RawExcerpt, RingExcerpt};
 use funtrace_format::schedule::{SchedExcerpt, TimeWindow};
-use funtrace_format::snapshot::{Shortfalls, read_schedule};
+use funtrace_format::snapshot::{Shortfalls, Stacks, read_schedule};
 use rustix_futex_sync::Mutex;
 
 use crate::clock;
-use crate::registry::OwnRegistry;
+use crate::registry::{AnyMemory, OwnRegistry};
 use crate::ring_table::RingTable;
 
 pub struct RawSnapshot {
@@ -22,6 +22,7 @@ pub struct RawSnapshot {
     /// Those after `thread_count` are kept for their memory.
     excerpts: Vec<RawExcerpt>,
     thread_count: usize,
+    pub stacks: Stacks,
     pub culling_count: usize,
     pub shortfalls: Shortfalls,
     schedule: Mutex<KeptSchedule>,
@@ -41,14 +42,35 @@ impl RawSnapshot {
             window: TimeWindow::default(),
             excerpts: Vec::new(),
             thread_count: 0,
+            stacks: Stacks::default(),
             culling_count: 0,
             shortfalls: Shortfalls::default(),
             schedule: Mutex::new(KeptSchedule::default()),
         }
     }
 
-    /// Replaces the contents. This makes no system call if its memory suffices.
+    /// Replaces the contents. This makes no system call if its memory suffices, except to read the
+    /// stacks for a snapshot of whole rings.
     pub fn take(&mut self, table: &RingTable, since: Ticks) -> Result<(), OutOfMemory> {
+        let wants_stacks =
+            since == Ticks(0) && table.lock().iter().any(|ring| Stacks::are_wanted_for(&ring));
+        let mut copy = || self.copy_rings(table, since);
+        let (copied, stacks) = if wants_stacks {
+            Stacks::around(&AnyMemory, table.registry().header().place, copy)
+        } else {
+            (copy(), Stacks::default())
+        };
+        copied?;
+        self.stacks = stacks;
+        self.window = TimeWindow { from: since, to: clock::now() };
+        self.registry = table.registry();
+        self.culling_count = self.registry.header().culling_count.load(Acquire) as usize;
+        self.shortfalls = self.registry.header().shortfalls.clone();
+        self.schedule.get_mut().is_ready = false;
+        Ok(())
+    }
+
+    fn copy_rings(&mut self, table: &RingTable, since: Ticks) -> Result<(), OutOfMemory> {
         self.thread_count = 0;
         for ring in table.lock().iter() {
             if self.thread_count == self.excerpts.len() {
@@ -58,11 +80,6 @@ impl RawSnapshot {
                 self.thread_count += 1;
             }
         }
-        self.window = TimeWindow { from: since, to: clock::now() };
-        self.registry = table.registry();
-        self.culling_count = self.registry.header().culling_count.load(Acquire) as usize;
-        self.shortfalls = self.registry.header().shortfalls.clone();
-        self.schedule.get_mut().is_ready = false;
         Ok(())
     }
 

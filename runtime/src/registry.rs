@@ -21,6 +21,7 @@ use rustix_futex_sync::Mutex;
 use crate::clock;
 use crate::hook_state::WIPED_BY_FORK;
 use crate::os::files::read_file;
+use crate::os::glibc;
 use crate::os::memory::{Region, Store, View};
 use crate::os::{loader, syscalls};
 use crate::runtime::Runtime;
@@ -62,6 +63,7 @@ impl OwnRegistry {
     pub fn inherit(&self, parent: &OwnRegistry) {
         let modules = parent.header().read_modules(parent).unwrap_or_default();
         let _ = self.registry.update_modules(&modules);
+        self.header().disabled_until.store(parent.header().disabled_until.load(Relaxed), Release);
         self.registry.set_cullings(&parent.header().read_cullings(parent).unwrap_or_default());
     }
 
@@ -76,6 +78,16 @@ impl OwnRegistry {
     /// The list of rings, which is for [`crate::ring_table::RingTable`] to keep.
     pub fn listings(&self) -> &'static [RingListing] {
         &self.registry.rings
+    }
+
+    /// The program has switched tracing off or on.
+    pub fn note_disabled(&self, is_disabled: bool) {
+        let until = &self.header().disabled_until;
+        if is_disabled {
+            until.store(Ticks::NEVER.0, Release);
+        } else {
+            let _ = until.compare_exchange(Ticks::NEVER.0, clock::now().0, Release, Relaxed);
+        }
     }
 
     pub fn has_sched_ring(&self) -> bool {
@@ -126,6 +138,8 @@ fn describe_process(header: &mut RegistryHeader, runtime: &Runtime, place: Place
     header.place = place;
     header.pid = syscalls::pid();
     header.started = clock::now();
+    header.stamp = clock::stamp();
+    header.entry_point = glibc::entry_point();
     header.clock = runtime.clock.first;
     header.gcc_hooks = runtime.settings.gcc_hooks.into();
     header.unload_observer = loader::unload_observer();
@@ -182,7 +196,7 @@ impl ProcessMemory for OwnRegistry {
 }
 
 /// Reads this process through the kernel, since another thread may be unmapping what is read.
-struct AnyMemory;
+pub struct AnyMemory;
 
 impl ProcessMemory for AnyMemory {
     fn read(&self, place: Place, into: &mut [u8]) -> Option<()> {

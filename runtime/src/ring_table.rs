@@ -144,6 +144,10 @@ impl ThreadBlock {
         self.for_hooks.set(self.ring.get().min(0));
     }
 
+    pub fn is_ring_shown_to_hooks(&self) -> bool {
+        self.for_hooks.get() > 0
+    }
+
     pub fn show_ring_to_hooks(&self) {
         self.for_hooks.set(self.ring.get());
     }

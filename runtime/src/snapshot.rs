@@ -11,6 +11,7 @@ use funtrace_format::registry::ProcessMemory;
 use funtrace_format::ring::{RawExcerpt, RingExcerpt};
 use funtrace_format::snapshot::{Snapshot, drop_events_before};
 
+use crate::clock;
 use crate::held_snapshot::HeldSnapshot;
 use crate::os::syscalls::SignalsBlocked;
 use crate::process::Process;
@@ -66,6 +67,8 @@ fn complete(raw: &RawSnapshot) -> Result<Option<Snapshot>, OutOfMemory> {
         let table = registry.rescan(&snapshot.modules).unwrap_or(snapshot.modules);
         snapshot.modules = modules::as_of(table, taken)?;
     }
+    snapshot.origin.update(&clock::stamp())?;
+    snapshot.stacks = raw.stacks.try_clone()?;
     snapshot.cullings.truncate(raw.culling_count);
     snapshot.header.shortfalls = raw.shortfalls.clone();
     snapshot.schedule = raw.schedule(taker.is_some())?;

@@ -55,6 +55,7 @@ pub const TRIALS: &[Trial] = &[
     trial(SYS_getpid, &[]),
     trial(SYS_getppid, &[]),
     trial(SYS_gettid, &[]),
+    trial(SYS_uname, &[]),
     trial(SYS_clone, &[BAD_THREAD]),
     trial(SYS_wait4, &[NO_PROCESS, 0, __WALL as usize]),
     trial(SYS_futex, &[0, (FUTEX_WAIT | FUTEX_PRIVATE_FLAG) as usize]).with_same(1),

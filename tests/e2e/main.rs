@@ -15,6 +15,7 @@ mod invisible;
 mod long_lives;
 mod name_patterns;
 mod names;
+mod notes;
 mod ordinary_user;
 mod outputs;
 mod plugins;

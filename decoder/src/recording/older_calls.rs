@@ -129,13 +129,9 @@ impl Stack<'_> {
         };
         let by_size =
             site.frame_size.and_then(|size| word.address.checked_add(WORD.checked_add(size)?));
-        // A callee that has a frame pointer too has pushed this one first.
+        // A callee that has a frame pointer too pushes this one first, but hooks write there too.
         let pushed = self.value(word.address.wrapping_sub(WORD));
-        let pushed = pushed.filter(|&pointer| pointer > word.address && caller(pointer).is_some());
-        // After `alloca` the size is too small, and may lead to a stale word.
-        pushed
-            .filter(calls_this_function)
-            .or(by_size.filter(calls_this_function))
-            .or(pushed.filter(|_| pushed == by_size))
+        let pushed = pushed.filter(|&pointer| pointer > word.address).filter(calls_this_function);
+        by_size.filter(|&pointer| caller(pointer).is_some()).or(pushed)
     }
 }

@@ -23,7 +23,7 @@ pub struct CallSite {
     pub frame_end: FrameEnd,
     /// How far from that end the caller's frame pointer is saved, if it is.
     pub saved_frame_pointer: Option<i64>,
-    /// How far the frame pointer is above the stack pointer, unless the frame has grown since.
+    /// How far the frame pointer is above the stack pointer, if that is fixed.
     pub frame_size: Option<u64>,
     /// The start of the function, and the target of a direct call, counted from the return address.
     pub start: i64,
@@ -112,7 +112,7 @@ impl Binary {
         let inside = after.checked_sub(1)?;
         let lead = cpu::MAX_CALL_BYTES as u64;
         let target = cpu::call_ending_at(code_at(&elf, after.checked_sub(lead)?, lead)?, after)?;
-        let (frame_end, saved_frame_pointer) = unwind_rules(&elf, inside)?;
+        let UnwindRules { frame_end, saved_frame_pointer, pushed } = unwind_rules(&elf, inside)?;
         let function = self.function_at(FileAddress(inside))?;
         let start = function.start.0;
         let code = code_at(&elf, start, function.size)?;
@@ -122,7 +122,7 @@ impl Binary {
             hooks: entry_hooks.of_function(&elf, start, code),
             frame_end,
             saved_frame_pointer,
-            frame_size: cpu::frame_size(code),
+            frame_size: cpu::frame_size(code, pushed),
             start: distance(start),
             target: if let Target::Direct(to) = target { Some(distance(to)) } else { None },
         })
@@ -133,7 +133,14 @@ fn code_at<'a>(elf: &Elf<'a>, address: u64, size: u64) -> Option<&'a [u8]> {
     elf.segments().find_map(|segment| segment.data_range(address, size).ok()?)
 }
 
-fn unwind_rules(elf: &Elf, address: u64) -> Option<(FrameEnd, Option<i64>)> {
+struct UnwindRules {
+    frame_end: FrameEnd,
+    saved_frame_pointer: Option<i64>,
+    /// The bytes of the registers that are saved under the frame pointer.
+    pushed: u64,
+}
+
+fn unwind_rules(elf: &Elf, address: u64) -> Option<UnwindRules> {
     let section = elf.section_by_name(".eh_frame")?;
     let frames = EhFrame::new(section.data().ok()?, gimli::LittleEndian);
     let mut bases = BaseAddresses::default().set_eh_frame(section.address());
@@ -157,9 +164,14 @@ fn unwind_rules(elf: &Elf, address: u64) -> Option<(FrameEnd, Option<i64>)> {
         }
         _ => return None,
     };
-    match row.register(cpu::FRAME_POINTER) {
-        Some(RegisterRule::Offset(offset)) => Some((frame_end, Some(offset))),
-        None | Some(RegisterRule::SameValue) => Some((frame_end, None)),
-        Some(_) => None,
-    }
+    let saved_frame_pointer = match row.register(cpu::FRAME_POINTER) {
+        Some(RegisterRule::Offset(offset)) => Some(offset),
+        None | Some(RegisterRule::SameValue) => None,
+        Some(_) => return None,
+    };
+    let distances = row.registers().filter_map(|(_, rule)| match *rule {
+        RegisterRule::Offset(offset) => saved_frame_pointer?.checked_sub(offset)?.try_into().ok(),
+        _ => None,
+    });
+    Some(UnwindRules { frame_end, saved_frame_pointer, pushed: distances.max().unwrap_or(0) })
 }

@@ -17,7 +17,7 @@ use crate::layout::{Features, LAYOUT_VERSION, READ_ATTEMPTS, Table, clear_missin
 use crate::modules::{self, segments};
 use crate::schedule::SchedLog;
 use crate::slot::WINDOWS;
-use crate::snapshot::Shortfalls;
+use crate::snapshot::{Shortfalls, Stamp};
 pub use unloads::UNLOAD_LOG_BYTES;
 use unloads::UnloadLog;
 
@@ -114,6 +114,12 @@ pub struct RegistryHeader {
     pub code_lease: u64,
     /// How far from the start of the registry its [`Following`] is, or 0 if it has none.
     following_offset: u64,
+    /// Taken with `started`, for a reader of a core file. Zeros if the runtime is older than it.
+    pub stamp: Stamp,
+    /// An address in the executable.
+    pub entry_point: u64,
+    /// When the program last switched tracing back on. It is [`Ticks::NEVER`] while tracing is off.
+    pub disabled_until: AtomicU64,
 }
 
 /// The [`Place`] of a ring. The listing is free while its address is 0.
@@ -233,6 +239,11 @@ impl RegistryHeader {
     /// The TSC's ticks per second.
     pub fn rate(&self) -> u64 {
         self.ticks_per_second.load(Acquire).max(1)
+    }
+
+    /// Whether it is known that tracing has not been off since `time`.
+    pub fn has_recorded_since(&self, time: Ticks) -> bool {
+        self.entry_point != 0 && Ticks(self.disabled_until.load(Acquire)) <= time
     }
 
     pub fn windows(&self) -> [u64; WINDOWS] {

@@ -106,7 +106,7 @@ impl Snapshot {
         let modules = modules::as_of(header.read_modules(process)?, taken)?;
         let cullings = header.read_cullings(process)?;
         let schedule = schedule::SchedExcerpt::default();
-        let origin = Origin::default();
+        let origin = Origin::new(&header.stamp, header.entry_point, &modules)?;
         let stacks = Stacks::default();
         Ok(Some(Snapshot { header, taken, origin, threads, modules, cullings, stacks, schedule }))
     }

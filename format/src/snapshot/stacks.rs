@@ -188,7 +188,9 @@ pub(super) fn write(
     let Some(stack) = position.ok().map(|position| &stacks[position]) else { return Ok(()) };
     // A call that began while tracing was off has no entry either, and yet is not old.
     let oldest = thread.events(&[0; _]).find(|event| event.time.0 != 0);
-    if thread.first_index == 0 || oldest.is_none() {
+    if thread.first_index == 0
+        || !oldest.is_some_and(|event| snapshot.header.has_recorded_since(event.time))
+    {
         return Ok(());
     }
     let mut wanted = Vec::new();

@@ -11,7 +11,7 @@ use funtrace_format::chunk::ThreadName;
 use funtrace_format::clock::Ticks;
 use funtrace_format::registry::{Place, ProcessMemory};
 use funtrace_format::schedule::TimeWindow;
-use funtrace_format::snapshot::{Snapshot, copy_rings};
+use funtrace_format::snapshot::{Snapshot, Stacks, copy_rings};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian, ReadCache, elf};
 
@@ -74,6 +74,7 @@ impl CoreFile {
         let snapshot = Snapshot::around(self, header.place, rings)?.context(CUT_SHORT)?;
         let mut snapshot = snapshot.with_schedule(self, TimeWindow::ALL)?;
         ensure!(!self.is_cut_short.get(), CUT_SHORT);
+        snapshot.stacks = Stacks::around(self, header.place, || ()).1;
 
         // A core file does not record the clock, so the newest event stands for the moment of the dump.
         let windows = header.windows();

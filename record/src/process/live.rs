@@ -11,7 +11,7 @@ use funtrace_format::clock::Ticks;
 use funtrace_format::modules;
 use funtrace_format::registry::{Place, ProcessMemory, RegistryHeader};
 use funtrace_format::schedule::TimeWindow;
-use funtrace_format::snapshot::{Snapshot, copy_rings};
+use funtrace_format::snapshot::{Snapshot, Stacks, copy_rings};
 
 pub struct Live {
     pid: u32,
@@ -121,9 +121,13 @@ impl Live {
 
     pub fn snapshot(&self) -> anyhow::Result<Snapshot> {
         let registry = self.header()?.place;
-        let snapshot = Snapshot::around(self, registry, copy_rings(self, registry, Ticks(0))?)?;
+        let (rings, stacks) =
+            Stacks::around(self, registry, || copy_rings(self, registry, Ticks(0)));
+        let snapshot = Snapshot::around(self, registry, rings?)?;
         let mut snapshot =
             snapshot.with_context(|| format!("process {} has just ended", self.pid))?;
+        snapshot.stacks = stacks;
+        snapshot.origin.update(&super::stamp())?;
         snapshot.modules = self.scan_modules(&snapshot.modules).unwrap_or(snapshot.modules);
         Ok(snapshot.with_schedule(self, TimeWindow::ALL)?)
     }

@@ -11,11 +11,11 @@ mod stat;
 use std::sync::LazyLock;
 
 use anyhow::bail;
-use funtrace_format::buffer::OutOfMemory;
+use funtrace_format::buffer::{OutOfMemory, padded};
 use funtrace_format::clock::{ClockPair, NANOS_PER_SECOND, Ticks, measure_rate};
 use funtrace_format::modules::{Segment, segments};
 use funtrace_format::registry::{MIN_REGISTRY_BYTES, Place, ProcessMemory, RegistryHeader};
-use funtrace_format::snapshot::Snapshot;
+use funtrace_format::snapshot::{Snapshot, Stamp};
 use rustix::time::{ClockId, clock_gettime};
 
 pub use binaries::search;
@@ -31,10 +31,20 @@ pub fn now() -> Ticks {
 }
 
 pub fn clock_pair() -> ClockPair {
+    pair_with(ClockId::MonotonicRaw)
+}
+
+fn pair_with(clock: ClockId) -> ClockPair {
     ClockPair::read(now, || {
-        let time = clock_gettime(ClockId::MonotonicRaw);
+        let time = clock_gettime(clock);
         time.tv_sec as u64 * NANOS_PER_SECOND + time.tv_nsec as u64
     })
+}
+
+/// This machine's time and name.
+fn stamp() -> Stamp {
+    let host = padded(rustix::system::uname().nodename().to_bytes());
+    Stamp { wall_clock: pair_with(ClockId::Realtime), host }
 }
 
 /// The clock's rate, for a process on this machine. The process's whole life gives the best

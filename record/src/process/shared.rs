@@ -16,7 +16,7 @@ use funtrace_format::modules;
 use funtrace_format::registry::{Place, ProcessMemory, RegistryHeader};
 use funtrace_format::ring::{RingExcerpt, RingHeader};
 use funtrace_format::schedule::TimeWindow;
-use funtrace_format::snapshot::{Snapshot, copy_rings};
+use funtrace_format::snapshot::{Snapshot, Stacks, copy_rings};
 
 use super::live::{Live, read_thread_name};
 use super::stat::Activity;
@@ -190,8 +190,21 @@ impl Shared {
     }
 
     pub fn snapshot(&self) -> Result<Option<Snapshot>, OutOfMemory> {
-        let snapshot = self.snapshot_of(copy_rings(self, self.header.place, Ticks(0))?)?;
+        let (rings, stacks) = self.with_stacks(|| copy_rings(self, self.header.place, Ticks(0)));
+        let snapshot = self.snapshot_of(rings?)?.map(|snapshot| Snapshot { stacks, ..snapshot });
         snapshot.map(|snapshot| snapshot.with_schedule(self, TimeWindow::ALL)).transpose()
+    }
+
+    /// As [`Stacks::around`]. The stacks are not in the memfd, so they end with the process.
+    pub fn with_stacks<T>(&self, copy_rings: impl FnOnce() -> T) -> (T, Stacks) {
+        let is_same = |live: &Live| {
+            let mapped = RegistryHeader::read(live, self.header.place);
+            mapped.is_some_and(|header| header.started == self.header.started)
+        };
+        match self.ended.is_none().then(|| Live::open(self.pid).ok()).flatten().filter(is_same) {
+            Some(live) => Stacks::around(&live, self.header.place, copy_rings),
+            None => (copy_rings(), Stacks::default()),
+        }
     }
 
     /// A snapshot of slots that were copied already.
@@ -199,6 +212,7 @@ impl Shared {
         let Some(mut snapshot) = Snapshot::around(self, self.header.place, threads)? else {
             return Ok(None);
         };
+        snapshot.origin.update(&super::stamp())?;
         super::add_unknown_modules(&mut snapshot.modules, &self.seen_modules)?;
         Ok(Some(snapshot))
     }

@@ -77,3 +77,9 @@ pub fn abort() -> ! {
     // SAFETY: it has no preconditions.
     unsafe { libc::abort() }
 }
+
+/// The address at which the executable was started.
+pub fn entry_point() -> u64 {
+    // SAFETY: it only reads a table. This entry is always there, so `errno` stays as it is.
+    unsafe { libc::getauxval(libc::AT_ENTRY) }
+}

@@ -43,11 +43,29 @@ pub fn own_thread_name() -> ThreadName {
 
 /// `CLOCK_MONOTONIC_RAW`.
 pub fn monotonic_time() -> Duration {
+    read_clock(libc::CLOCK_MONOTONIC_RAW)
+}
+
+/// The time since 1970.
+pub fn wall_time() -> Duration {
+    read_clock(libc::CLOCK_REALTIME)
+}
+
+/// Zero if it cannot be read.
+fn read_clock(clock: libc::clockid_t) -> Duration {
     let mut time = Timespec::default();
-    let arguments = [libc::CLOCK_MONOTONIC_RAW as usize, &raw mut time as usize];
     // SAFETY: the kernel writes one timespec.
-    let _ = unsafe { syscall(libc::SYS_clock_gettime, arguments) };
+    let _ = unsafe { syscall(libc::SYS_clock_gettime, [clock as usize, &raw mut time as usize]) };
     time.try_into().unwrap_or_default()
+}
+
+/// Padded with NULs. Empty if it cannot be read.
+pub fn host_name() -> [u8; 64] {
+    let mut names = [[0u8; 65]; 6];
+    // SAFETY: the kernel writes one `utsname`, which is six such fields.
+    let _ = unsafe { syscall(libc::SYS_uname, [&raw mut names as usize]) };
+    let [_system, [host @ .., _], ..] = names;
+    host
 }
 
 pub fn sleep(duration: Duration) {

@@ -40,27 +40,31 @@ pub fn plt_pointer(code: &[u8], address: u64) -> Option<u64> {
     Some(relative(address.wrapping_add((code.len() - after.len()) as u64), [a, b, c, d]))
 }
 
-/// How far a function's first instructions take the stack pointer below the frame pointer.
-pub fn frame_size(code: &[u8]) -> Option<u64> {
-    const PUSH_AND_SET_FRAME_POINTER: &[u8] = b"\x55\x48\x89\xe5";
-    let start =
-        code.windows(4).take(MAX_CALL_BYTES).position(|at| at == PUSH_AND_SET_FRAME_POINTER)?;
-    let mut rest = &code[start + PUSH_AND_SET_FRAME_POINTER.len()..];
-    let mut size = 0;
-    while let [0x50..=0x57, after @ ..] | [0x41, 0x50..=0x57, after @ ..] = rest {
-        size += size_of::<u64>() as u64;
-        rest = after;
-    }
-    match *rest {
-        // `sub rsp`, and the `add rsp, -128` that is shorter.
-        [0x48, 0x83, 0xec, bytes, ..] | [0x48, 0x83, 0xc4, bytes @ 0x80, ..] => {
-            Some(size + u64::from(bytes))
+/// How far below the frame pointer the stack pointer is at a call, given the bytes of the registers
+/// that are pushed under the frame pointer. `None` if the frame's size varies.
+pub fn frame_size(code: &[u8], pushed: u64) -> Option<u64> {
+    const ALIGNMENT: u64 = 16;
+    let mut reserved = None;
+    for at in 0..code.len() {
+        let bytes = match code[at..] {
+            // `sub rsp`, and the `add rsp, -128` that is shorter.
+            [0x48, 0x83, 0xec, bytes, ..] | [0x48, 0x83, 0xc4, bytes @ 0x80, ..] => bytes.into(),
+            [0x48, 0x81, 0xec, a, b, c, d, ..] => u32::from_le_bytes([a, b, c, d]),
+            // An epilogue's `mov rsp, rbp`.
+            [0x48, 0x89, 0xec, ..] => continue,
+            // `and rsp` realigns the frame, and a `sub` or a `mov` from a register is `alloca`.
+            [0x48, 0x83 | 0x81, 0xe4, ..] => return None,
+            [0x48 | 0x4c, 0x29 | 0x89, operands, ..] if operands & 0xc7 == 0xc4 => return None,
+            _ => continue,
+        };
+        // A later one of 8 bytes only aligns the arguments of one call.
+        match reserved {
+            None => reserved = Some(u64::from(bytes)),
+            Some(_) if bytes == 8 => {}
+            Some(_) => return None,
         }
-        [0x48, 0x81, 0xec, a, b, c, d, ..] => {
-            Some(size + u64::from(u32::from_le_bytes([a, b, c, d])))
-        }
-        _ => Some(size),
     }
+    pushed.checked_add(reserved.unwrap_or(0))?.checked_next_multiple_of(ALIGNMENT)
 }
 
 fn relative(end: u64, displacement: [u8; 4]) -> u64 {
