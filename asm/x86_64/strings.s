@@ -28,6 +28,12 @@ memcpy:
     sub rcx, 8
     jmp 1b
 2:  jrcxz 4f
+    movzx edx, byte ptr [rsi]
+    mov byte ptr [rdi], dl
+    inc rsi
+    inc rdi
+    dec rcx
+    jmp 2b
 3:  rep movsb
 4:  ret
 

@@ -8,14 +8,14 @@ use crate::ring_table::this_thread;
 use crate::{hook_state, thread};
 
 #[inline]
-pub fn text(name: impl Iterator<Item = u8>, text: impl Iterator<Item = u8>) {
+pub fn text(name: &[u8], text: &[u8]) {
     if hook_state::is_recording() {
         log(&NoteRecord::text(name, text));
     }
 }
 
 #[inline]
-pub fn number(name: impl Iterator<Item = u8>, number: i64) {
+pub fn number(name: &[u8], number: i64) {
     if hook_state::is_recording() {
         log(&NoteRecord::number(name, number));
     }

@@ -21,7 +21,7 @@ pub struct NoteRecord {
 impl NoteRecord {
     /// The name must have no NUL.
     #[inline]
-    pub fn text(name: impl Iterator<Item = u8>, text: impl Iterator<Item = u8>) -> NoteRecord {
+    pub fn text(name: &[u8], text: &[u8]) -> NoteRecord {
         let mut record = NoteRecord { kind: TEXT, bytes: [0; _], length: 0 };
         record.add(name, MAX_NAME_BYTES);
         record.length += 1;
@@ -30,18 +30,18 @@ impl NoteRecord {
     }
 
     #[inline]
-    pub fn number(name: impl Iterator<Item = u8>, number: i64) -> NoteRecord {
+    pub fn number(name: &[u8], number: i64) -> NoteRecord {
         let mut record = NoteRecord { kind: NUMBER, bytes: [0; _], length: 0 };
-        record.add(number.to_le_bytes().into_iter(), size_of::<i64>());
+        record.add(&number.to_le_bytes(), size_of::<i64>());
         record.add(name, MAX_NAME_BYTES);
         record
     }
 
-    /// Takes no byte beyond `limit`, since the program's text need not end there.
     #[inline]
-    fn add(&mut self, bytes: impl Iterator<Item = u8>, limit: usize) {
-        let room = &mut self.bytes[self.length..][..limit];
-        self.length += room.iter_mut().zip(bytes).map(|(place, byte)| *place = byte).count();
+    fn add(&mut self, bytes: &[u8], limit: usize) {
+        let kept = &bytes[..bytes.len().min(limit)];
+        self.bytes[self.length..][..kept.len()].copy_from_slice(kept);
+        self.length += kept.len();
     }
 
     pub fn data(&self) -> &[u8] {
@@ -72,13 +72,12 @@ pub fn parse(kind: RecordKind, data: &[u8]) -> Option<(&[u8], StoredValue<'_>)> 
 
 #[test]
 fn a_note_is_read_back_cut_to_its_limits() {
-    let endless = core::iter::repeat;
-    let long = NoteRecord::text(endless(b'n'), endless(b't'));
+    let long = NoteRecord::text(&[b'n'; 200], &[b't'; 200]);
     assert_eq!(
         parse(long.kind, long.data()),
         Some((&[b'n'; 32][..], StoredValue::Text(&[b't'; 96])))
     );
-    let number = NoteRecord::number("id".bytes(), i64::MIN);
+    let number = NoteRecord::number(b"id", i64::MIN);
     assert_eq!(
         parse(number.kind, number.data()),
         Some((&b"id"[..], StoredValue::Number(i64::MIN)))

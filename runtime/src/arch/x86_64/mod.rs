@@ -41,6 +41,33 @@ pub fn record(kind: EventKind, address: u64, stack: u64) {
     unsafe { funtrace_record(address, stack, (kind as u64) << slot::KIND_SHIFT) }
 }
 
+/// As `strnlen`, which the program may have replaced. A byte at a time would cost several hooks.
+///
+/// # Safety
+/// The string at `start` must be readable up to its NUL or for `limit` bytes, which is not 0.
+#[inline]
+pub unsafe fn string_length(start: usize, limit: usize) -> usize {
+    const BLOCK: usize = 16;
+    let mut length = 0;
+    while length < limit {
+        let skipped = (start + length) % BLOCK;
+        let nuls: u32;
+        // SAFETY: the block has a byte of the string and is aligned, so it is in that byte's page.
+        unsafe {
+            asm!(
+                "pxor {0}, {0}", "pcmpeqb {0}, [{1}]", "pmovmskb {2:e}, {0}",
+                out(xmm_reg) _, in(reg) start + length - skipped, lateout(reg) nuls,
+                options(nostack, readonly),
+            );
+        }
+        if nuls >> skipped != 0 {
+            return limit.min(length + (nuls >> skipped).trailing_zeros() as usize);
+        }
+        length += BLOCK - skipped;
+    }
+    limit
+}
+
 /// The calling thread's block of [`super::THREAD_BLOCK_BYTES`], which starts as zeros.
 pub fn thread_block() -> *const c_void {
     let block;
