@@ -5,7 +5,7 @@ use funtrace_format::record::note::NoteRecord;
 
 use crate::process::Process;
 use crate::ring_table::this_thread;
-use crate::{hook_state, thread};
+use crate::{arch, hook_state, thread};
 
 #[inline]
 pub fn text(name: &[u8], text: &[u8]) {
@@ -35,7 +35,7 @@ fn try_log(note: &NoteRecord) -> bool {
     let had_room = process.rings.with_own_ring(|ring| {
         let has_room = !ring.is_at_limit();
         if has_room {
-            ring.writer.append_record(note.kind, note.data());
+            ring.writer.append_record(note.kind, note.data(), arch::fetch_add_unlocked);
         }
         has_room
     });

@@ -63,8 +63,14 @@ fn words_of(bytes: &[u8]) -> [u32; 3] {
     if let Ok(words) = <[u32; 3]>::read_from_bytes(bytes) {
         return words;
     }
-    let number = bytes.iter().rfold(0u128, |number, &byte| number << u8::BITS | u128::from(byte));
-    [0, 1, 2].map(|word| (number >> (word * u32::BITS)) as u32)
+    let word_at = |start| match *bytes.get(start..).unwrap_or_default() {
+        [a, b, c, d, ..] => u32::from_le_bytes([a, b, c, d]),
+        [a, b, c] => u32::from_le_bytes([a, b, c, 0]),
+        [a, b] => u32::from_le_bytes([a, b, 0, 0]),
+        [a] => a.into(),
+        [] => 0,
+    };
+    [word_at(0), word_at(4), word_at(8)]
 }
 
 fn pack(kind: u64, [in_tag, low, high]: [u32; 3]) -> Slot {

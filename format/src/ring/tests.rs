@@ -106,6 +106,10 @@ fn times(excerpt: &RingExcerpt) -> Vec<u64> {
     checked.map(|event| event.time.0).collect()
 }
 
+fn fetch_add(word: &core::sync::atomic::AtomicU64, amount: u64) -> u64 {
+    word.fetch_add(amount, Relaxed)
+}
+
 #[test]
 fn times_stay_whole_however_long_a_thread_idles() {
     let pauses = [1, WRAP / 2 - 1, 1, WRAP, 7, 3 * WRAP + 5, WRAP / 3, WRAP / 3, 1000 * WRAP, 2];
@@ -149,7 +153,7 @@ fn a_search_for_a_time_skips_the_older_events_and_no_others() {
         let writer = Writer::new(7);
         for pause in pauses.iter().cycle().take(300) {
             writer.log_after(*pause);
-            writer.with_ring(|ring| ring.append_record(RecordKind(1), b"a note"));
+            writer.with_ring(|ring| ring.append_record(RecordKind(1), b"a note", fetch_add));
         }
         let kept = times(&writer.excerpt());
         for (first, &time) in kept.iter().enumerate() {
@@ -214,7 +218,7 @@ fn a_new_ring_continues_with_the_newest_events_of_the_old_one() {
 fn a_record_that_is_too_large_is_refused() {
     let append = |log_slots, length| {
         let writer = Writer::new(log_slots);
-        writer.with_ring(|ring| ring.append_record(RecordKind(1), &vec![0; length]))
+        writer.with_ring(|ring| ring.append_record(RecordKind(1), &vec![0; length], fetch_add))
     };
     assert!(append(10, record::MAX_LENGTH) && !append(10, record::MAX_LENGTH + 1));
     assert!(append(3, 20) && !append(3, 21));
@@ -241,7 +245,7 @@ proptest! {
         let mut logged_records = Vec::new();
         for (kind, data, pause) in steps {
             let index = writer.start.borrow().header.head.load(Relaxed);
-            prop_assert!(writer.with_ring(|ring| ring.append_record(RecordKind(kind), &data)));
+            prop_assert!(writer.with_ring(|ring| ring.append_record(RecordKind(kind), &data, fetch_add)));
             logged_records.push((index, kind, data));
             logged_times.push(writer.log_after(pause));
         }

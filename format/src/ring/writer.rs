@@ -1,6 +1,7 @@
 //! Everything that a thread writes to its ring, except what the hooks write in assembly.
 
 use core::mem::offset_of;
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::{LOG_SLOT_SIZE, RingHeader, RingStart, SLOTS_OFFSET};
@@ -97,15 +98,26 @@ impl RingWriter<'_> {
     }
 
     /// Logs a record. Returns false if it is too long, or would take over a quarter of the ring.
-    pub fn append_record(&self, kind: RecordKind, data: &[u8]) -> bool {
+    ///
+    /// `fetch_add` must be one instruction, so that no signal handler comes between. It need not
+    /// take a lock, which would cost as much as the rest.
+    #[inline]
+    pub fn append_record(
+        &self,
+        kind: RecordKind,
+        data: &[u8],
+        fetch_add: impl FnOnce(&AtomicU64, u64) -> u64,
+    ) -> bool {
         let count = record::slot_count(data.len());
         if data.len() > record::MAX_LENGTH || count > self.slots.len() / 4 {
             return false;
         }
-        let index = self.reserve(count);
+        let index = fetch_add(&self.header.head, count as u64);
         let (first, others) = record::to_slots(kind, data);
+        // A copy keeps these in registers, where a store to a slot cannot change them.
+        let RingHeader { mask, log_slots, .. } = *self.header;
         for (index, slot) in (index + 1..).zip(others) {
-            self.store(index, slot);
+            self.slots[(index & mask) as usize].store(slot.at(index, log_slots));
         }
         // The first slot goes last, so a reader that finds it finds the whole record.
         self.store(index, first);

@@ -7,6 +7,7 @@ mod jump_buffer;
 use core::arch::{asm, global_asm};
 use core::ffi::c_void;
 use core::mem::offset_of;
+use core::sync::atomic::AtomicU64;
 
 use funtrace_format::event::EventKind;
 use funtrace_format::follow::{self, Following};
@@ -39,6 +40,14 @@ unsafe extern "C" {
 pub fn record(kind: EventKind, address: u64, stack: u64) {
     // SAFETY: it only stores the three numbers in the thread's ring.
     unsafe { funtrace_record(address, stack, (kind as u64) << slot::KIND_SHIFT) }
+}
+
+/// As `fetch_add`, for a word that only this thread and its signal handlers write.
+#[inline]
+pub fn fetch_add_unlocked(word: &AtomicU64, mut amount: u64) -> u64 {
+    // SAFETY: the word may be written through a shared reference, and readers see it whole.
+    unsafe { asm!("xadd [{}], {}", in(reg) word.as_ptr(), inout(reg) amount, options(nostack)) };
+    amount
 }
 
 /// As `strnlen`, which the program may have replaced. A byte at a time would cost several hooks.
