@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::process::Command;
 
-use crate::measure::{Cost, cost, print_ratio, program, quickest};
+use crate::measure::{Cost, cost, print_ratio, print_times, program, quickest};
 use crate::support::{Run, Sandbox, have};
 
 const CALLS: usize = 2_000_000;
@@ -53,8 +53,7 @@ pub fn run() {
         };
         let [theirs, ours] = quickest(ROUNDS, [&dump, &decode_big]);
         assert_calls(&sandbox, "uftrace.json", r#""ph":"B""#);
-        let times = (millis(theirs), millis(ours));
-        print_ratio("2 million calls to JSON: uftrace dump / ours", times, "ms");
+        print_times("2 million calls to JSON: uftrace dump / ours", theirs, ours);
     }
 }
 

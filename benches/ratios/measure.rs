@@ -12,6 +12,8 @@ pub fn program(name: &str) -> String {
 #[derive(Clone, Copy)]
 pub struct Cost {
     pub seconds: f64,
+    /// User and system time, of all its threads and of the children that it waited for.
+    pub cpu_seconds: f64,
     /// Resident, mapped files included.
     pub peak_bytes: f64,
 }
@@ -29,7 +31,12 @@ pub fn cost(command: &mut Command) -> Cost {
         usage
     };
     assert_eq!(status, 0, "{command:?}");
-    Cost { seconds: start.elapsed().as_secs_f64(), peak_bytes: usage.ru_maxrss as f64 * 1024.0 }
+    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+    Cost {
+        seconds: start.elapsed().as_secs_f64(),
+        cpu_seconds: seconds(usage.ru_utime) + seconds(usage.ru_stime),
+        peak_bytes: usage.ru_maxrss as f64 * 1024.0,
+    }
 }
 
 /// The quickest run of each side. The sides take turns, so that a slow spell hits them alike.
@@ -44,6 +51,12 @@ pub fn quickest<const N: usize>(rounds: usize, sides: [&dyn Fn() -> Cost; N]) ->
 /// Prints a row: `what`, the ratio `top / bottom`, and its two sides.
 pub fn print_ratio(what: &str, (top, bottom): (f64, f64), unit: &str) {
     print_line(&format!("  {what:<52} {:>7.2}x  {top:.1} / {bottom:.1} {unit}", top / bottom));
+}
+
+/// Prints the ratio of two commands' elapsed times, and that of their CPU times.
+pub fn print_times(what: &str, top: Cost, bottom: Cost) {
+    print_ratio(what, (top.seconds * 1e3, bottom.seconds * 1e3), "ms");
+    print_ratio("  the same in CPU time", (top.cpu_seconds * 1e3, bottom.cpu_seconds * 1e3), "ms");
 }
 
 /// Like `println!`, but ends the program quietly when the reader of a pipe has gone.

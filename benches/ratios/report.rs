@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{BufWriter, Write};
 
-use crate::measure::{Cost, cost, print_ratio, program, quickest};
+use crate::measure::{Cost, cost, print_ratio, print_times, program, quickest};
 use crate::support::{Run, Sandbox, have};
 
 const CALLS: usize = 2_000_000;
@@ -13,11 +13,24 @@ const ROUNDS: usize = 3;
 pub fn run() {
     let sandbox = Sandbox::new();
     let source = program("call_tree.c");
+    let record = format!(
+        "funtrace cc gcc -O2 -g '{source}' -o traced
+         FUNTRACE_LOG_BUF_SIZE=27 funtrace run -o calls.raw -- ./traced {CALLS}
+         FUNTRACE_LOG_BUF_SIZE=27 funtrace run -o fewer.raw -- ./traced {}",
+        CALLS / 4
+    );
+    sandbox.shell(&record).succeeds();
+    let peak =
+        |input| timed(&sandbox, &format!("funtrace report {input}"), "ours").peak_bytes / 1e6;
+    print_ratio(
+        "peak memory: 2 million calls / 500 thousand",
+        (peak("calls.raw"), peak("fewer.raw")),
+        "MB",
+    );
+
     if have("uftrace") {
         let record = format!(
-            "funtrace cc gcc -O2 -g '{source}' -o traced
-             FUNTRACE_LOG_BUF_SIZE=27 funtrace run -o calls.raw -- ./traced {CALLS}
-             gcc -O2 -g -pg '{source}' -o profiled
+            "gcc -O2 -g -pg '{source}' -o profiled
              uftrace record --no-libcall --no-event ./profiled {CALLS}"
         );
         sandbox.shell(&record).succeeds();
@@ -66,7 +79,7 @@ fn compare(sandbox: &Sandbox, what: &str, theirs: &str, input: &str) {
     let [theirs, ours] =
         quickest(ROUNDS, [&|| timed(sandbox, theirs, "theirs"), &|| timed(sandbox, &ours, "ours")]);
     assert!(output(sandbox, "theirs").contains("main") && output(sandbox, "ours").contains("main"));
-    print_ratio(what, (theirs.seconds * 1e3, ours.seconds * 1e3), "ms");
+    print_times(what, theirs, ours);
 }
 
 fn timed(sandbox: &Sandbox, command: &str, output: &str) -> Cost {

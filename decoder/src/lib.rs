@@ -1,5 +1,6 @@
 //! From the bytes of a FUNTRACE file to a [`Trace`], and from a `Trace` to JSON, protobuf or text.
 
+mod cache;
 pub mod filter;
 pub mod names;
 pub mod output;

@@ -42,6 +42,19 @@ fn propagation_stops_after_so_many_callers() {
 }
 
 #[test]
+fn deep_stacks_take_no_quadratic_time_or_space() {
+    const DEPTH: usize = 50_000;
+    let names: Vec<String> = (0..DEPTH).map(|level| format!("f{level}")).collect();
+    let propagated = Options { propagate: Some(DEPTH - 2), ..columns("total") };
+    let totals = rows(load(names.join(";") + " 1"), propagated);
+    assert_eq!(totals.iter().filter(|row| row.starts_with("0,")).collect::<Vec<_>>(), ["0,f0"]);
+
+    let tree = Options { depth: 600, format: Format::Table, ..columns("total") };
+    let tree = rows(load(["f"; 600].join(";") + " 1"), tree);
+    assert!(tree[599].ends_with("[depth 599] └─ f") && tree[599].len() == tree[598].len());
+}
+
+#[test]
 fn rows_sort_either_way_or_give_way_to_the_total() {
     assert_eq!(
         rows(load("a 2\nb 3\nc 1"), Options { reverse: true, ..columns("self") }),

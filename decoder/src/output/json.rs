@@ -6,7 +6,8 @@ use std::ops::Range;
 use super::blocks::{self, Block};
 use super::kernel_events::KernelEvents;
 use super::labels::{
-    NOTE_ARGUMENT, json_string as quote, micros, note_arguments, push_micros, timeline_note,
+    NOTE_ARGUMENT, json_string as quote, micros, note_arguments, push_decimals, push_micros,
+    timeline_note,
 };
 use super::marks::{CATEGORY, Mark, marks};
 use super::sources::Sources;
@@ -116,14 +117,22 @@ fn push_calls(
     notes: &NotesByCall,
     text: &mut Vec<u8>,
 ) {
-    let opening =
+    let mut opening =
         format!(",\n{{\"ph\":\"X\",\"pid\":{},\"tid\":{},\"ts\":", thread.pid, thread.tid);
+    let fixed_length = opening.len();
+    // Many calls begin in one microsecond, so its digits are kept as a part of the opening.
+    let mut microsecond = None;
     for (call, index) in thread.calls[calls.clone()].iter().zip(calls) {
         if call.depth() >= TIMELINE_LEVELS {
             continue;
         }
+        let whole_micros = call.start.0 / 1000;
+        if microsecond.replace(whole_micros) != Some(whole_micros) {
+            opening.truncate(fixed_length);
+            opening.push_str(itoa::Buffer::new().format(whole_micros));
+        }
         text.extend_from_slice(opening.as_bytes());
-        push_micros(text, call.start);
+        push_decimals(text, call.start);
         text.extend_from_slice(b",\"dur\":");
         push_micros(text, call.duration());
         text.extend_from_slice(b",\"name\":");

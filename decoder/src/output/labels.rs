@@ -119,13 +119,19 @@ pub fn timeline_note(calls: &[Call], index: usize) -> Option<String> {
 /// Appends a time as microseconds with three decimals, which is exact.
 #[inline]
 pub fn push_micros(text: &mut Vec<u8>, Nanos(nanos): Nanos) {
-    let digit = |number: u64| b'0' + (number % 10) as u8;
     match nanos / 1000 {
-        micros @ 0..10 => text.push(digit(micros)),
+        micros @ 0..10 => text.push(b'0' + micros as u8),
         micros => text.extend_from_slice(itoa::Buffer::new().format(micros).as_bytes()),
     }
-    let fraction = nanos % 1000;
-    text.extend_from_slice(&[b'.', digit(fraction / 100), digit(fraction / 10), digit(fraction)]);
+    push_decimals(text, Nanos(nanos));
+}
+
+/// Appends only the point and the decimals of [`push_micros`].
+#[inline]
+pub fn push_decimals(text: &mut Vec<u8>, Nanos(nanos): Nanos) {
+    let decimals = (nanos % 1000) as u32;
+    let digit = |number: u32| b'0' + (number % 10) as u8;
+    text.extend_from_slice(&[b'.', digit(decimals / 100), digit(decimals / 10), digit(decimals)]);
 }
 
 pub fn micros(Nanos(nanos): Nanos) -> String {

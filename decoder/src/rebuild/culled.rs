@@ -46,6 +46,12 @@ impl<'a> Filter<'a> {
         Filter { culled, pending: &culled.starts }
     }
 
+    /// Whether nothing has been culled at any time.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.culled.starts.is_empty()
+    }
+
     /// The function's last span that began by the time of `step`.
     fn last_span(&self, step: &Step) -> Option<&Range<Nanos>> {
         let spans = self.culled.spans.get(&step.callee.id)?;
@@ -61,7 +67,7 @@ impl<'a> Filter<'a> {
 impl<Sink: CallSink> Rebuilder<'_, Sink> {
     #[inline]
     pub(super) fn is_culled(&mut self, step: &Step) -> bool {
-        if self.culled.culled.starts.is_empty() {
+        if self.culled.is_idle() {
             return false;
         }
         self.forget_culled_until(step.time);

@@ -114,8 +114,33 @@ impl<'a, Sink: CallSink> Rebuilder<'a, Sink> {
         &mut self.stack.sink
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn step(&mut self, step: &Step) {
+        if self.culled.is_idle() && self.step_plainly(step) {
+            self.position = step.stack;
+        } else {
+            // Copying it here lets the plain case keep the step in registers.
+            self.step_in_any_way(&{ *step });
+        }
+    }
+
+    /// Takes a call made by the top frame, or that frame's return, which nearly all events are.
+    /// Returns false for any other.
+    #[inline(always)]
+    fn step_plainly(&mut self, step: &Step) -> bool {
+        let Some(top) = self.stack.top().filter(|_| step.stack != 0) else { return false };
+        if step.kind.is_entry() && top.is_just_above(step) {
+            self.stack.open(step);
+        } else if step.kind.is_return() && top.is_left_by(step) {
+            self.stack.close_top(step);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn step_in_any_way(&mut self, step: &Step) {
         if matches!(step.kind, EventKind::Unwritten | EventKind::Filler) || self.is_culled(step) {
             return;
         }

@@ -32,7 +32,7 @@ pub struct Frame<Handle> {
 
 impl<Handle> Frame<Handle> {
     /// Whether `step` is this frame's return.
-    #[inline]
+    #[inline(always)]
     pub fn is_left_by(&self, step: &Step) -> bool {
         if step.kind == EventKind::ReturnInFrame {
             return self.is_in_frame && self.callee.id == step.callee.id;
@@ -49,13 +49,13 @@ impl<Handle> Frame<Handle> {
     }
 
     /// Whether `step` is where a callee of this frame would be, unless the frame is very large.
-    #[inline]
+    #[inline(always)]
     pub fn is_just_above(&self, step: &Step) -> bool {
         !self.is_overtaken_by(step) && self.stack - step.stack < OTHER_STACK_DISTANCE
     }
 
     /// Whether `step` could not happen inside this frame.
-    #[inline]
+    #[inline(always)]
     pub fn is_overtaken_by(&self, step: &Step) -> bool {
         let may_be_inlined =
             matches!(step.kind, EventKind::EnterInFrame | EventKind::ReturnInFrame);
@@ -110,7 +110,7 @@ impl<Sink: CallSink> CallStack<Sink> {
         self.frames[skipped..].iter().rposition(matches).map(|depth| skipped + depth)
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_time(&mut self, time: Nanos) -> Nanos {
         let taken = time.max(self.next_free);
         self.next_free = taken + Nanos(1);
@@ -122,9 +122,18 @@ impl<Sink: CallSink> CallStack<Sink> {
         self.take_time(time.max(self.since.unwrap_or_default()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn note_height(&mut self, stack: u64, time: Nanos) {
-        while self.heights.pop_if(|(height, _)| *height <= stack).is_some() {}
+        // As a rule a call goes below the last height, and its return comes back to it.
+        while let [.., (height, last_time)] = &mut self.heights[..]
+            && *height <= stack
+        {
+            if *height == stack {
+                *last_time = time;
+                return;
+            }
+            self.heights.pop();
+        }
         self.heights.push((stack, time));
     }
 
@@ -146,7 +155,7 @@ impl<Sink: CallSink> CallStack<Sink> {
     }
 
     /// Begins the call that `step` enters.
-    #[inline]
+    #[inline(always)]
     pub fn open(&mut self, step: &Step) {
         let start = self.take_time(step.time);
         let call = self.sink.begin(step.callee.id, start, self.frames.len());

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::functions::Functions;
 use super::parse::Snapshot;
+use crate::cache::Cache;
 use crate::rebuild::Callee;
 use crate::symbols::CallSite;
 
@@ -115,29 +116,53 @@ impl<'a> AddressSpace<'a> {
     }
 
     pub fn resolver(&self) -> Resolver<'_> {
-        Resolver { space: self, cache: FxHashMap::default() }
+        let unknown =
+            Answer { callee: self.functions.at_bare_address(0), from: Ticks(0), to: Ticks::NEVER };
+        Resolver { space: self, recent: Cache::new(0, unknown), known: FxHashMap::default() }
     }
 }
 
-/// Looks addresses up through a cache. Each decoding thread has its own.
+/// The function at an address, and the times for which it was there.
+#[derive(Clone, Copy)]
+struct Answer {
+    callee: Callee,
+    from: Ticks,
+    to: Ticks,
+}
+
+impl Answer {
+    #[inline(always)]
+    fn holds_at(&self, time: Ticks) -> bool {
+        self.from.0 <= time.0 && time.0 <= self.to.0
+    }
+}
+
+/// Looks addresses up, and remembers the answers. Each decoding thread has its own.
 pub struct Resolver<'a> {
     space: &'a AddressSpace<'a>,
-    cache: FxHashMap<u64, (Callee, RangeInclusive<Ticks>)>,
+    recent: Cache<Answer>,
+    known: FxHashMap<u64, Answer>,
 }
 
 impl Resolver<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn resolve(&mut self, address: u64, time: Ticks) -> Callee {
-        match self.cache.get(&address) {
-            Some((callee, times)) if *times.start() <= time && time <= *times.end() => *callee,
+        match self.recent.get(address) {
+            Some(answer) if answer.holds_at(time) => answer.callee,
             _ => self.resolve_uncached(address, time),
         }
     }
 
-    #[cold]
+    #[inline(never)]
     fn resolve_uncached(&mut self, address: u64, time: Ticks) -> Callee {
-        let (callee, times) = self.space.look_up(address, time);
-        self.cache.insert(address, (callee, times));
-        callee
+        let known = self.known.get(&address).copied().filter(|answer| answer.holds_at(time));
+        let answer = known.unwrap_or_else(|| {
+            let (callee, times) = self.space.look_up(address, time);
+            let answer = Answer { callee, from: *times.start(), to: *times.end() };
+            self.known.insert(address, answer);
+            answer
+        });
+        self.recent.insert(address, answer);
+        answer.callee
     }
 }

@@ -1,19 +1,37 @@
-//! The bytes of a file, and giving back the pages of those that have been read.
+//! The bytes of a file, of which only those in use stay in resident memory.
 
 use std::ops::Deref;
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::time::Duration;
 
 use memmap2::{Mmap, UncheckedAdvice};
 
-use super::ring_copy::RingCopy;
+use crate::parallel::thread_builder;
 
-/// The kernel maps pages around the one that is read, up to a huge page.
-const MAPPED_AROUND: usize = 2 << 20;
-/// Pages are given back after this many events, which take 1.5 MiB.
-const EVENTS_PER_RELEASE: usize = 64 << 10;
+/// A smaller file may stay in memory whole.
+const LARGE_FILE: usize = 8 << 20;
+/// The decoder reads a few megabytes in this time.
+const RELEASE_PERIOD: Duration = Duration::from_millis(2);
+/// A huge mapping takes long to release, so it has one more period for each of these.
+const BYTES_PER_PERIOD: usize = 1 << 30;
 
 pub enum Bytes {
-    Mapped(Mmap),
+    Mapped(Arc<Mmap>),
     InMemory(Vec<u8>),
+}
+
+impl Bytes {
+    /// Every stage of decoding touches pages all over a file of many snapshots, so one thread gives
+    /// them back for all stages. Without that thread they stay until the kernel needs them.
+    pub fn mapped(mapping: Mmap) -> Bytes {
+        let mapping = Arc::new(mapping);
+        if mapping.len() > LARGE_FILE {
+            let mapping = Arc::downgrade(&mapping);
+            let _ = thread_builder().and_then(|new| new.spawn(move || keep_releasing(&mapping)));
+        }
+        Bytes::Mapped(mapping)
+    }
 }
 
 impl Deref for Bytes {
@@ -27,56 +45,13 @@ impl Deref for Bytes {
     }
 }
 
-impl Bytes {
-    /// Takes the pages around `part` out of the resident memory. They come back if they are read again.
-    pub fn release(&self, part: &[u8]) {
-        let Bytes::Mapped(mapping) = self else { return };
-        if !mapping.as_ptr_range().contains(&part.as_ptr()) {
-            return;
-        }
-        let offset = part.as_ptr().addr() - mapping.as_ptr().addr();
-        let start = offset - offset % MAPPED_AROUND;
-        let length = offset + part.len() - start;
-        // SAFETY: the mapping is of a file and was never written, so its contents stay the same.
-        let _ = unsafe { mapping.unchecked_advise_range(UncheckedAdvice::DontNeed, start, length) };
-    }
-}
-
-/// Follows one thread's way through its events, and releases those behind it.
-pub struct Releaser<'a> {
-    bytes: &'a Bytes,
-    copy: Option<&'a RingCopy<'a>>,
-    /// The numbers of the copy's events that have been released, and read.
-    released: usize,
-    read: usize,
-}
-
-impl<'a> Releaser<'a> {
-    pub fn new(bytes: &'a Bytes) -> Releaser<'a> {
-        Releaser { bytes, copy: None, released: 0, read: 0 }
-    }
-
-    /// The thread goes on to another copy of its ring, and skips that many of its events.
-    pub fn begin(&mut self, copy: &'a RingCopy<'a>, skipped: usize) {
-        self.release();
-        self.copy = Some(copy);
-        self.released = 0;
-        self.read = skipped;
-    }
-
-    #[inline]
-    pub fn count_event(&mut self) {
-        self.read += 1;
-        if self.read.is_multiple_of(EVENTS_PER_RELEASE) {
-            self.release();
-        }
-    }
-
-    #[cold]
-    pub fn release(&mut self) {
-        for part in self.copy.iter().flat_map(|copy| copy.bytes_of(self.released..self.read)) {
-            self.bytes.release(part);
-        }
-        self.released = self.read;
+/// Unmaps the pages again and again. One that is read once more comes back from the page cache.
+fn keep_releasing(mapping: &Weak<Mmap>) {
+    while let Some(mapping) = mapping.upgrade() {
+        let periods = mapping.len().div_ceil(BYTES_PER_PERIOD) as u32;
+        // SAFETY: the mapping is of a file and is never written, so its contents stay the same.
+        let _ = unsafe { mapping.unchecked_advise(UncheckedAdvice::DontNeed) };
+        drop(mapping);
+        thread::sleep(RELEASE_PERIOD * periods);
     }
 }

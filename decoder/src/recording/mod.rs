@@ -67,7 +67,7 @@ impl Recording {
         let file = File::open(path).map_err(unreadable)?;
         // SAFETY: as with any mapped input, cutting the file short meanwhile ends us with SIGBUS.
         match unsafe { Mmap::map(&file) } {
-            Ok(mapped) if !mapped.is_empty() => Recording::new(name, Bytes::Mapped(mapped)),
+            Ok(mapped) if !mapped.is_empty() => Recording::new(name, Bytes::mapped(mapped)),
             _ => {
                 let (bytes, outcome) = read_whole(file);
                 outcome.map_err(unreadable)?;
@@ -116,7 +116,7 @@ impl Recording {
     ) -> Result<Trace, Error> {
         let contents = self.selected(selection)?;
         let raw = selection.raw_timestamps;
-        Ok(timeline::build(&contents, &self.bytes, raw, search, watcher, threads::list_calls).0)
+        Ok(timeline::build(&contents, raw, search, watcher, threads::list_calls).0)
     }
 
     /// A trace whose threads list no calls, and the sums of each thread's calls. This takes little
@@ -127,7 +127,7 @@ impl Recording {
         watcher: Watcher,
     ) -> Result<(Trace, Vec<CallSums>), Error> {
         let contents = self.selected(&Selection::default())?;
-        Ok(timeline::build(&contents, &self.bytes, false, search, watcher, threads::sum_calls))
+        Ok(timeline::build(&contents, false, search, watcher, threads::sum_calls))
     }
 
     pub fn summary(&self, selection: &Selection) -> Result<Vec<CaptureSummary>, Error> {

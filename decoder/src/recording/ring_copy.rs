@@ -1,7 +1,6 @@
 //! The copy of one thread's ring that one snapshot holds.
 
 use std::borrow::Cow;
-use std::ops::Range;
 use std::slice;
 
 use funtrace_format::buffer::until_nul;
@@ -77,15 +76,6 @@ impl<'a> RingCopy<'a> {
     /// The number of events and marks.
     pub fn slots(&self) -> u64 {
         (self.len() + self.marks.len() / size_of::<StoredMark>()) as u64
-    }
-
-    /// The parts of `TRACEBUF` and `STACKPTR` that hold these events.
-    pub fn bytes_of(&self, events: Range<usize>) -> [&[u8]; 2] {
-        [(&*self.stored, size_of::<StoredEvent>()), (self.stacks, size_of::<u64>())].map(
-            |(bytes, size)| {
-                &bytes[bytes.len().min(events.start * size)..bytes.len().min(events.end * size)]
-            },
-        )
     }
 
     /// The times of the first event and the last.

@@ -9,7 +9,6 @@ use funtrace_format::clock::Ticks;
 use funtrace_format::event::{EventKind, RingEvent};
 
 use super::address_space::{AddressSpace, Resolver};
-use super::bytes::{Bytes, Releaser};
 use super::join::{Addition, History, histories};
 use super::older_calls;
 use super::parse::Snapshot;
@@ -38,7 +37,6 @@ pub fn thread_groups<'a>(snapshots: &[&'a Snapshot<'a>]) -> Vec<Vec<History<'a>>
 
 /// What the threads of one process share.
 pub struct ProcessContext<'a> {
-    pub bytes: &'a Bytes,
     pub space: AddressSpace<'a>,
     pub culled: CulledFunctions,
     pub scale: TimeScale,
@@ -152,7 +150,6 @@ struct ThreadJob<'a, Sink: CallSink> {
     sampler: Sampler<'a>,
     /// For each filler that is left in the addition, the note that begins there.
     notes: vec::IntoIter<Option<ProgramNote>>,
-    releaser: Releaser<'a>,
 }
 
 impl<'a, Sink: CallSink + Default> ThreadJob<'a, Sink> {
@@ -180,7 +177,6 @@ impl<'a, Sink: CallSink + Default> ThreadJob<'a, Sink> {
             resolver: process.space.resolver(),
             sampler: Sampler::new(sampling),
             notes: vec::IntoIter::default(),
-            releaser: Releaser::new(process.bytes),
         }
     }
 
@@ -205,7 +201,6 @@ impl<'a, Sink: CallSink + Default> ThreadJob<'a, Sink> {
                 if step.kind == EventKind::Filler {
                     self.add_note(step.time);
                 }
-                self.releaser.count_event();
             }
         }
         ControlFlow::Continue(())
@@ -231,7 +226,6 @@ impl<'a, Sink: CallSink + Default> ThreadJob<'a, Sink> {
     fn begin(&mut self, addition: &Addition<'a>) {
         let Addition { copy, fresh_start, known_until, .. } = *addition;
         let scale = self.process.scale;
-        self.releaser.begin(copy, addition.left_out());
         self.notes = copy.notes_of_fillers(addition.left_out()).into_iter();
         if let Some(start) = fresh_start {
             self.sampler.skip_to(scale.nanos(start));
@@ -261,7 +255,6 @@ impl<'a, Sink: CallSink + Default> ThreadJob<'a, Sink> {
         // There is no work left to stop.
         let _ = self.sampler.sample(end, &self.thread, &self.rebuilder);
         self.rebuilder.end_stretch(end);
-        self.releaser.release();
         (self.thread, mem::take(self.rebuilder.sink()))
     }
 }

@@ -12,7 +12,6 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::address_space::AddressSpace;
-use super::bytes::Bytes;
 use super::followed_call;
 use super::functions::Functions;
 use super::join::History;
@@ -64,7 +63,12 @@ impl TimeScale {
     #[inline]
     fn duration(self, ticks: u64) -> Nanos {
         let part = ((u128::from(ticks) * u128::from(self.fraction)) >> u64::BITS) as u64;
-        Nanos(ticks.saturating_mul(self.whole).saturating_add(part).min(u64::MAX / 2))
+        let nanos = match self.whole {
+            // This is any clock that ticks more than once a nanosecond.
+            0 => part,
+            whole => ticks.saturating_mul(whole).saturating_add(part),
+        };
+        Nanos(nanos.min(u64::MAX / 2))
     }
 }
 
@@ -91,7 +95,6 @@ pub fn processes<'a, 'b>(contents: &'a Contents<'b>) -> Vec<Vec<&'a Snapshot<'b>
 /// Returns the trace, and what else `rebuild` gave for each of its threads.
 pub fn build<T: Send>(
     contents: &Contents,
-    bytes: &Bytes,
     raw_timestamps: bool,
     search: &Search,
     watcher: Watcher,
@@ -148,7 +151,7 @@ pub fn build<T: Send>(
                 trace.warnings.extend(String::from_utf8_lossy(text).lines().map(str::to_owned));
             }
         }
-        contexts.push((ProcessContext { bytes, space, culled, scale, unknown }, snapshots));
+        contexts.push((ProcessContext { space, culled, scale, unknown }, snapshots));
     }
 
     let thread_groups: Vec<_> = contexts

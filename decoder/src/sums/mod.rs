@@ -68,7 +68,7 @@ impl CallSums {
     /// Finds or makes the path of `function` called from `caller`.
     #[inline]
     fn path(&mut self, caller: Option<u32>, function: FunctionId) -> u32 {
-        let key = u64::from(caller.unwrap_or(u32::MAX)) << u32::BITS | u64::from(function.0);
+        let key = path_key(caller, function);
         match self.path_positions.get(&key) {
             Some(&path) => path,
             None => self.add_path(key, caller, function),
@@ -87,7 +87,7 @@ impl CallSums {
         path
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, path: u32, duration: Nanos, notes: Notes) {
         let path = &mut self.paths[path as usize];
         path.time = path.time + duration;
@@ -100,4 +100,9 @@ impl CallSums {
             function.untimed += 1;
         }
     }
+}
+
+#[inline(always)]
+fn path_key(caller: Option<u32>, function: FunctionId) -> u64 {
+    u64::from(caller.unwrap_or(u32::MAX)) << u32::BITS | u64::from(function.0)
 }

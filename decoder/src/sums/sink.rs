@@ -6,7 +6,8 @@
 
 use std::cmp::Reverse;
 
-use super::{CallSums, UNTIMED};
+use super::{CallSums, UNTIMED, path_key};
+use crate::cache::Cache;
 use crate::rebuild::{CallList, CallSink};
 use crate::trace::{Call, FunctionId, Nanos, Notes};
 
@@ -15,6 +16,7 @@ const NEVER: Nanos = Nanos(u64::MAX);
 #[derive(Default)]
 pub struct SummingSink {
     sums: CallSums,
+    recent_paths: RecentPaths,
     open: Vec<OpenCall>,
     /// The number of calls that have begun. A call's handle is this number just after it began.
     begun: u64,
@@ -22,6 +24,15 @@ pub struct SummingSink {
     /// The first pass gathers these. The second takes them from the back, where the earliest are.
     unentered: Vec<Call>,
     corrections: Vec<(u64, Correction)>,
+}
+
+struct RecentPaths(Cache<u32>);
+
+impl Default for RecentPaths {
+    fn default() -> RecentPaths {
+        // No function has this id.
+        RecentPaths(Cache::new(path_key(None, FunctionId(u32::MAX)), 0))
+    }
 }
 
 struct OpenCall {
@@ -43,7 +54,8 @@ enum Correction {
 impl SummingSink {
     #[inline]
     pub fn needs_second_pass(&self) -> bool {
-        !self.is_second_pass && !(self.unentered.is_empty() && self.corrections.is_empty())
+        let has_learnt_late = !self.unentered.is_empty() || !self.corrections.is_empty();
+        has_learnt_late && !self.is_second_pass
     }
 
     /// The sink to feed the same events to again.
@@ -60,13 +72,25 @@ impl SummingSink {
         self.sums
     }
 
-    #[inline]
+    #[inline(always)]
     fn open(&mut self, function: FunctionId, start: Nanos, end: Nanos, notes: Notes) {
-        let path = self.sums.path(self.open.last().map(|caller| caller.path), function);
+        let caller = self.open.last().map(|caller| caller.path);
+        let path = match self.recent_paths.0.get(path_key(caller, function)) {
+            Some(&path) => path,
+            None => self.find_path(caller, function),
+        };
         self.open.push(OpenCall { handle: self.begun, path, notes, start, end });
     }
 
+    #[inline(never)]
+    fn find_path(&mut self, caller: Option<u32>, function: FunctionId) -> u32 {
+        let path = self.sums.path(caller, function);
+        self.recent_paths.0.insert(path_key(caller, function), path);
+        path
+    }
+
     /// Begins a call in the second pass.
+    #[inline(never)]
     fn open_corrected(&mut self, function: FunctionId, start: Nanos, mut notes: Notes) {
         self.catch_up(start);
         self.begun += 1;
@@ -83,7 +107,7 @@ impl SummingSink {
     }
 
     /// Begins and ends the unentered calls that do so by `time`.
-    #[inline]
+    #[inline(never)]
     fn catch_up(&mut self, time: Nanos) {
         while let Some(call) = self.unentered.pop_if(|call| call.start <= time) {
             self.close_ended(call.start);
@@ -100,7 +124,7 @@ impl SummingSink {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn begin_with(&mut self, function: FunctionId, start: Nanos, notes: Notes) -> u64 {
         if self.is_second_pass {
             self.open_corrected(function, start, notes);
@@ -126,13 +150,13 @@ impl CallSink for SummingSink {
 
     const MAX_SUSPENDED_FRAMES: usize = CallList::MAX_SUSPENDED_FRAMES;
 
-    #[inline]
+    #[inline(always)]
     fn begin(&mut self, function: FunctionId, start: Nanos, _depth: usize) -> u64 {
         self.begin_with(function, start, Notes::empty())
     }
 
     /// Calls that end together come outermost first, and the first one ends them all.
-    #[inline]
+    #[inline(always)]
     fn end(&mut self, &mut handle: &mut u64, end: Nanos, notes: Notes) {
         if self.is_second_pass {
             self.catch_up(end - Nanos(1));
