@@ -5,6 +5,7 @@ pub mod filter;
 pub mod names;
 pub mod output;
 pub mod parallel;
+pub mod probe;
 pub mod rebuild;
 pub mod recording;
 pub mod sums;

@@ -6,6 +6,7 @@ mod environment;
 pub mod incidents;
 mod notice;
 pub mod patch;
+pub mod probe;
 pub mod process;
 pub mod supervisor;
 pub mod trace_file;

@@ -72,9 +72,9 @@ impl IncidentSummary {
         };
         let mut verdict = timeline.cause;
         summary.notes = verdict.notes.by_key();
-        if let Some(finding) = verdict.causes.first().and_then(|cause| cause.findings.first()) {
-            summary.kind = finding.kind();
-            summary.cause_key = finding.cause_key();
+        if let Some(cause) = verdict.causes.first() {
+            summary.kind = cause.kind.clone();
+            summary.cause_key = cause.key.clone();
         }
         summary.cause_key =
             format!("{} {}", summary.function.as_deref().unwrap_or(""), summary.cause_key);

@@ -12,6 +12,7 @@ use crate::profile::{Frame, FrameId, Name};
 pub use condition::Condition;
 use condition::Value;
 pub use field::Field;
+pub(crate) use own_code::is_own_function;
 use own_code::own_part;
 
 /// The row that takes the cost of stacks that hold none of the user's code.

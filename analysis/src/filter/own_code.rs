@@ -18,8 +18,12 @@ pub fn own_part(profile: &Profile, frame: Frame) -> Option<Frame> {
     }
 }
 
-/// Judges by the module, the source file and the name, as far as the input has them.
 fn is_own(profile: &Profile, frame: &Frame) -> bool {
+    is_own_function(&profile[frame.function], &profile[frame.module], &profile[frame.function_file])
+}
+
+/// Judges by the name, the module and the source file, as far as the input has them.
+pub fn is_own_function(function: &str, module: &str, file: &str) -> bool {
     const SYSTEM_MODULES: &[&str] = &["/lib/", "/lib64/", "/usr/lib", "/usr/local/lib", "["];
     const SYSTEM_LIBRARIES: &[&str] =
         &["libc.so", "libm.so", "libstdc++.", "libc++", "libgcc_s.", "ld-linux"];
@@ -36,9 +40,6 @@ fn is_own(profile: &Profile, frame: &Frame) -> bool {
         "[",
         "0x",
     ];
-    let function = &profile[frame.function];
-    let module = &profile[frame.module];
-    let file = &profile[frame.function_file];
     // Other tools' names may start with a return type.
     let name = without_return_type(function).unwrap_or(function);
     let is_library = starts_with_any(module, SYSTEM_MODULES)

@@ -19,6 +19,7 @@ use super::parse::{Contents, Snapshot};
 use super::ring_copy::RingCopy;
 use super::threads::{ProcessContext, Rebuilt, thread_groups};
 use super::watch::{SamplerContext, Watcher};
+use crate::probe;
 use crate::symbols::{Search, hex};
 use crate::trace::{Culling, Focus, Incident, Nanos, Origin, Process, Trace, Trigger};
 
@@ -182,6 +183,8 @@ pub fn build<T: Send>(
     }
     trace.counts = counts.into_iter().collect();
     trace.functions = functions.describe_all();
+    let probings = contents.snapshots.iter().map(|snapshot| snapshot.chunk(chunk::PROBINGS));
+    probe::add_to_trace(&mut trace, probings, |time| scale.nanos(time), &search.substitutions);
     trace.warnings.extend(functions.warnings());
     let mut seen = FxHashSet::default();
     trace.warnings.retain(|warning| seen.insert(warning.clone()));

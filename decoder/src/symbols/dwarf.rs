@@ -114,7 +114,7 @@ impl DebugInfo {
         unit.definitions.get_or_init(read).get(&start.0)
     }
 
-    fn dwarf<'a>(&'a self, files: DwarfFiles<'a>) -> Dwarf<'a> {
+    pub fn dwarf<'a>(&'a self, files: DwarfFiles<'a>) -> Dwarf<'a> {
         let borrow = |sections: &'a DwarfSections<Section>, file| {
             sections.borrow(|section| Reader::new(section.bytes(file), LittleEndian))
         };

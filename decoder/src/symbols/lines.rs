@@ -82,7 +82,7 @@ pub fn file_path(unit: Unit<'_>, index: u64) -> Option<String> {
 }
 
 /// Drops `.` and `dir/..`, unless a symbolic link makes that another file.
-fn tidy(path: &Path) -> PathBuf {
+pub fn tidy(path: &Path) -> PathBuf {
     let mut tidy = PathBuf::new();
     for part in path.components().filter(|&part| part != Component::CurDir) {
         if part == Component::ParentDir && tidy.is_symlink() {

@@ -7,6 +7,7 @@ use std::ops::{Add, Index, Sub};
 
 pub use funtrace_format::chunk::Trigger;
 
+use crate::probe::Probes;
 use crate::thread_states::Schedule;
 pub use origin::Origin;
 pub use program_notes::{NoteValue, NotesByCall, ProgramNote, with_distinct_keys};
@@ -225,6 +226,8 @@ pub struct Trace {
     pub culled: Vec<Culling>,
     /// When the threads ran and why they did not. Empty if that was not recorded.
     pub schedule: Schedule,
+    /// What was seen of threads from outside while a call was overdue.
+    pub probes: Probes,
     /// The followed functions of `funtrace run --slowest` or `funtrace watch`.
     pub focus: Vec<Focus>,
     /// From `funtrace watch`.

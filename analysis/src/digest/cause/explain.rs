@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::breakdown::{Breakdown, ROOT};
 use super::compare::{Change, Difference, differences, hot_spot, largest_parts};
+use super::probed::Probed;
 use super::waker::{Wakeup, wakeup};
 use crate::digest::FramedTrace;
 use crate::digest::context::FrameNotes;
@@ -32,7 +33,13 @@ pub struct Cause {
     /// The trace holds only a part of the frame.
     pub cut: bool,
     pub notes: FrameNotes,
+    /// Of the main finding, whether in the traced calls or in what was probed.
+    pub kind: String,
+    /// It is equal for frames that have the same cause.
+    pub key: String,
     pub findings: Vec<Finding>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probed: Option<Probed>,
     pub unexplained_ns: u64,
     /// The part of the frame for which its thread's calls were overwritten.
     pub lost_ns: u64,
@@ -202,19 +209,24 @@ impl<'a> Explainer<'a> {
             .gaps
             .iter()
             .map(|&(from, to)| to.min(frame.range.end) - from.max(frame.range.start));
-        Cause {
+        let mut cause = Cause {
             frame: frame.number,
             thread: track.name(),
             time_ns: (frame.length() + frame.unseen).0,
             cut: frame.is_cut,
             notes: FrameNotes::of(self.framed.trace, frame),
+            kind: String::new(),
+            key: String::new(),
             findings,
+            probed: Probed::of(self.framed, frame),
             unexplained_ns: to_explain.0.saturating_sub(explained),
             lost_ns: gaps.fold(frame.unseen, |lost, gap| lost + gap).0,
             asleep_while_lost_ns: self.asleep_before(frame).0,
             calls_since_culled,
             similar_frames: Vec::new(),
-        }
+        };
+        cause.classify();
+        cause
     }
 
     /// How long the thread slept in the part of the frame whose calls were overwritten.
@@ -361,7 +373,10 @@ impl<'a> Explainer<'a> {
             .map_or(ROOT, |(index, _)| index);
         let mut preemptors: IndexMap<ThreadName, u64> = IndexMap::default();
         for wait in self.framed.tracks[track].waits_during(frame.range) {
-            if let WaitKind::Cpu { preempted_by: Some(task) } = &wait.kind {
+            // A helper of ours that takes the CPU for a moment is not what keeps it.
+            if let WaitKind::Cpu { preempted_by: Some(task) } = &wait.kind
+                && task.name.split('-').next() != Some("funtrace")
+            {
                 *preemptors.entry(task.into()).or_default() +=
                     wait.range.clip(frame.range).length().0;
             }

@@ -2,12 +2,15 @@
 //!
 //! `breakdown` turns a frame into a tree of call paths, and `compare` finds where a slow frame's
 //! tree differs from the typical one. `explain` adds the thread's state to each difference and
-//! drops what noise would explain. `sentences` writes the result.
+//! drops what noise would explain. `probed` finds the cause in what was seen from outside, `headline`
+//! decides which of the two comes first, and `sentences` writes the result.
 
 mod breakdown;
 mod compare;
 mod explain;
+mod headline;
 mod pauses;
+mod probed;
 mod sentences;
 mod waker;
 
@@ -102,6 +105,9 @@ impl Verdict {
 
 /// Whether the main findings of two frames are of the same kind, and in the same function.
 fn is_similar(a: &Cause, b: &Cause) -> bool {
+    if a.leading_probe().is_some() || b.leading_probe().is_some() {
+        return a.key == b.key;
+    }
     let main_finding = |cause: &Cause| {
         // A presenting thread may wait in the same place for different reasons, so a finding on
         // another thread says more.

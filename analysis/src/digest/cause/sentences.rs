@@ -4,6 +4,7 @@ use funtrace_decoder::trace::Nanos;
 
 use super::compare::Change;
 use super::explain::{Cause, Finding};
+use super::probed::{Detail, Probed};
 use super::waker::Wakeup;
 use super::{OmittedFrames, Verdict};
 use crate::digest::FramedTrace;
@@ -12,6 +13,9 @@ use crate::digest::markdown::{activity, code, listed, thread, time};
 use crate::digest::threads::Activity;
 use crate::digest::track::Track;
 use crate::text::units::{count, counted};
+
+/// In characters.
+const MAX_PARAGRAPH: usize = 700;
 
 pub fn paragraphs(
     framed: &FramedTrace,
@@ -75,7 +79,8 @@ fn other_functions(framed: &FramedTrace) -> Option<String> {
 }
 
 fn has_unknown_state(cause: &Cause) -> bool {
-    cause.findings.iter().any(|finding| finding.state == Activity::Unknown)
+    cause.probed.is_none()
+        && cause.findings.iter().any(|finding| finding.state == Activity::Unknown)
 }
 
 /// Warns of a call that begins just as a frame ends and is longer than any frame. It may be a tail
@@ -164,40 +169,85 @@ impl VerdictWriter<'_> {
         format!("{subject} {verb} {}", time(cause.time_ns))
     }
 
+    /// The cause comes first. If the paragraph is too long, its last sentences go, and then detail.
     fn cause(&self, cause: &Cause, is_first: bool) -> String {
         let frames = self.frames;
-        let mut text = self.opening(cause, is_first);
+        let mut opening = self.opening(cause, is_first);
         if is_first && (self.compared || frames.focus.is_some()) {
-            text += &format!(" against a typical {}", time(frames.typical.0));
+            opening += &format!(" against a typical {}", time(frames.typical.0));
         }
-        for (position, finding) in cause.findings.iter().enumerate() {
-            text += if position == 0 { "; " } else { ". " };
-            if let Some(other) = &finding.thread {
-                let opening = if position == 0 { "on" } else { "Meanwhile on" };
-                text += &format!("{opening} thread {}, ", thread(other));
+        let paragraph = |sentences: &[String]| cause.notes.added_to(sentences.join(" "));
+        let fits = |sentences: &[String]| paragraph(sentences).chars().count() <= MAX_PARAGRAPH;
+        let mut sentences = Vec::new();
+        for detail in Detail::LEVELS {
+            sentences = self.explanation(cause, detail);
+            match sentences.first_mut() {
+                Some(first) => *first = format!("{opening}; {first}"),
+                None => sentences.push(format!("{opening}.")),
             }
-            let is_same_place =
-                |first: &Finding| !first.path.is_empty() && finding.path.starts_with(&first.path);
-            text += &self
-                .finding(finding, cause.findings[..position].last().is_some_and(is_same_place));
+            if fits(&sentences[..sentences.len().min(2)]) {
+                break;
+            }
         }
-        text += ".";
-        for remark in self.remarks(cause, is_first) {
-            text += &format!(" {remark}");
+        sentences.extend(self.remarks(cause, is_first));
+        while sentences.len() > 1 && !fits(&sentences) {
+            sentences.pop();
         }
-        cause.notes.added_to(text)
+        paragraph(&sentences)
+    }
+
+    /// The first sentence lacks its beginning.
+    fn explanation(&self, cause: &Cause, detail: Detail) -> Vec<String> {
+        let function = self.frames.function.as_deref();
+        let probed = cause.probed.as_ref();
+        let mut sentences = Vec::new();
+        if let Some(probed) = cause.leading_probe() {
+            sentences.push(format!("{}.", probed.main_text(function, detail)));
+            if cause.has_finding_behind_cpu_wait() {
+                sentences.push(self.finding_sentence(cause, 0));
+            }
+        } else {
+            for (position, finding) in cause.findings.iter().enumerate() {
+                let is_cpu_wait = finding.change == Change::WaitingForCpu;
+                if position > 0 && is_cpu_wait && probed.is_some_and(Probed::has_cpu_wait) {
+                    continue;
+                }
+                sentences.push(self.finding_sentence(cause, position));
+            }
+            if let Some(probed) = probed.filter(|_| cause.probe_adds_detail()) {
+                let text = format!("Samples show that, {}.", probed.main_text(function, detail));
+                sentences.insert(sentences.len().min(1), text);
+            }
+        }
+        if let Some(probed) = probed {
+            sentences.extend(probed.lesser_texts(function, detail));
+            sentences.extend(probed.missing_texts());
+        }
+        sentences
+    }
+
+    fn finding_sentence(&self, cause: &Cause, position: usize) -> String {
+        let finding = &cause.findings[position];
+        let opening = if position == 0 { "on" } else { "Meanwhile on" };
+        let on =
+            finding.thread.as_ref().map(|other| format!("{opening} thread {}, ", thread(other)));
+        let is_same_place =
+            |first: &Finding| !first.path.is_empty() && finding.path.starts_with(&first.path);
+        let is_same_place = cause.findings[..position].last().is_some_and(is_same_place);
+        format!("{}{}.", on.unwrap_or_default(), self.finding(finding, is_same_place))
     }
 
     fn remarks(&self, cause: &Cause, is_first: bool) -> Vec<String> {
         let frames = self.frames;
         let mut remarks = Vec::new();
         let excess = Nanos(cause.time_ns) - frames.typical;
-        if self.compared && cause.unexplained_ns > excess.0 / 10 {
+        let unexplained = if cause.leading_probe().is_some() { 0 } else { cause.unexplained_ns };
+        if self.compared && unexplained > excess.0 / 10 {
             remarks.push(format!(
                 "The other {} of the excess is unexplained.",
                 time(cause.unexplained_ns)
             ));
-        } else if !self.compared && cause.unexplained_ns > cause.time_ns / 10 {
+        } else if !self.compared && unexplained > cause.time_ns / 10 {
             remarks.push(format!("The other {} is in smaller parts.", time(cause.unexplained_ns)));
         }
         if let [Finding { change: Change::WaitingForCpu, .. }] = cause.findings[..]
@@ -243,7 +293,9 @@ impl VerdictWriter<'_> {
         }
         if frames.is_incident {
             remarks.extend(
-                self.has_threads.then(|| format!("It ran on thread {}.", thread(&cause.thread))),
+                self.has_threads.then(|| {
+                    format!("The {} ran on thread {}.", self.noun(), thread(&cause.thread))
+                }),
             );
         } else if is_first && frames.function.is_some() && frames.all.len() > 1 {
             let on = if self.has_threads {

@@ -12,6 +12,7 @@ use funtrace_format::snapshot::Snapshot;
 
 use super::histogram::Histogram;
 use super::process::read_rings;
+use crate::probe::{Probed, Prober};
 use crate::process::Shared;
 
 /// How many of a thread's earlier slots are searched for the calls that it was in.
@@ -22,6 +23,7 @@ pub struct Capture {
     /// The time that the snapshot covers. Earlier events only show what a thread was in.
     pub window: TimeWindow,
     pub snapshot: Snapshot,
+    probed: Probed,
     /// If a ring no longer had the beginning of the call, how large a ring would have had it.
     pub slots_needed: Option<u64>,
     /// A thread ended during the call, and its ring has been freed.
@@ -34,6 +36,7 @@ impl Capture {
         call: FollowedCall,
         lead: u64,
         last_freed_exit: Ticks,
+        prober: &Prober,
     ) -> anyhow::Result<Option<Capture>> {
         let from = Ticks(call.start.time.0.saturating_sub(lead));
         let window = TimeWindow { from, to: call.end.time.min(process.now()) };
@@ -66,7 +69,10 @@ impl Capture {
         let Some(snapshot) = process.snapshot_of(excerpts)? else { return Ok(None) };
         let snapshot = snapshot.with_schedule(process, window)?;
         let lacks_threads = last_freed_exit >= call.start.time;
-        Ok(Some(Capture { call, window, snapshot, slots_needed, lacks_threads }))
+        let caller = rings.iter().find(|ring| ring.serial == call.thread);
+        let probed = caller.map(|ring| prober.probed(process.pid, ring.tid as u32, window));
+        let probed = probed.unwrap_or_default();
+        Ok(Some(Capture { call, window, snapshot, probed, slots_needed, lacks_threads }))
     }
 
     /// Appends the snapshot, all but its `ENDTRACE`. `durations` are of all the function's calls.
@@ -84,6 +90,7 @@ impl Capture {
             Focus { address, start: start.time, end: end.time, calls, median: durations.median() };
         self.snapshot.write_unclosed(out, ticks_per_second, capture_id)?;
         chunk::write(out, chunk::FOCUSING, &focus)?;
+        self.probed.write(out)?;
         if warnings.is_empty() {
             return Ok(());
         }

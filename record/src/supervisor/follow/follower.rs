@@ -14,6 +14,7 @@ use super::counter::Wishes;
 use super::function::FollowedFunction;
 use super::histogram::Histogram;
 use super::process::{Findings, FollowedProcess, read_rings};
+use crate::probe::Prober;
 use crate::process::{self, ProcessId, Shared};
 use crate::{Notice, Notices};
 
@@ -42,6 +43,7 @@ pub struct Follower {
     silence_check: SilenceCheck,
     ticks_per_second: u64,
     next_look: Ticks,
+    prober: Prober,
     notices: Notices,
 }
 
@@ -70,6 +72,7 @@ impl Follower {
             silence_check: SilenceCheck::NoProcessYet,
             ticks_per_second: 1,
             next_look: Ticks::NEVER,
+            prober: Prober::default(),
             notices,
         }
     }
@@ -122,6 +125,8 @@ impl Follower {
         };
         let findings =
             followed.look(process, &mut self.functions, &self.wishes, self.thoroughness)?;
+        let overdue = followed.overdue_threads(process, &findings.running, &self.wishes);
+        self.prober.set_overdue(process.pid, &overdue, self.ticks_per_second);
         for call in &findings.running {
             self.called |= 1 << call.function;
         }
@@ -146,6 +151,7 @@ impl Follower {
 
     /// A process that lives on stops working for us.
     pub fn remove(&mut self, process: &Shared) {
+        self.prober.set_overdue(process.pid, &[], self.ticks_per_second);
         let Some(mut followed) = self.processes.remove(&process.id()) else { return };
         for function in (0..self.functions.len()).chain([ROUNDS]) {
             self.ended_durations[function].add_all(&followed.durations(process, function));
@@ -177,7 +183,7 @@ impl Follower {
     ) -> anyhow::Result<Option<Capture>> {
         let followed = self.processes.get(&process.id());
         let last_freed_exit = followed.map_or(Ticks(0), |followed| followed.last_freed_exit);
-        Capture::take(process, call, lead, last_freed_exit)
+        Capture::take(process, call, lead, last_freed_exit, &self.prober)
     }
 
     /// What every thread is in now, or was when the process ended, and did for `lead` ticks before.

@@ -13,6 +13,7 @@ mod earlier;
 mod follower;
 mod function;
 mod histogram;
+mod overdue;
 mod pace;
 mod process;
 mod scanner;

@@ -7,6 +7,7 @@ use funtrace_format::clock::{NANOS_PER_SECOND, Ticks};
 use funtrace_format::follow::FollowedCall;
 
 use super::counter::Wishes;
+use super::overdue::until_next_look;
 
 // The times are in nanoseconds.
 const MIN_WAIT: u64 = 250_000;
@@ -65,9 +66,10 @@ impl Pace {
         let until_slow = |call: &FollowedCall| {
             let elapsed = self.look.since(call.start.time);
             // A call that has hung for long is unlikely to end at any given moment.
-            wishes.slow_ticks[call.function as usize].saturating_sub(elapsed).max(elapsed / 100)
+            until_next_look(elapsed, wishes.slow_ticks[call.function as usize]).max(elapsed / 100)
         };
-        let soonest = running.iter().map(until_slow).chain(wishes.slow_ticks).min().unwrap_or(0);
+        let of_new_calls = wishes.slow_ticks.map(|slow_ticks| until_next_look(0, slow_ticks));
+        let soonest = running.iter().map(until_slow).chain(of_new_calls).min().unwrap_or(0);
         self.wait = soonest.max(close_wait).min(self.ticks(MAX_WAIT));
     }
 
@@ -121,8 +123,8 @@ mod tests {
     #[test]
     fn we_look_closely_only_while_a_call_is_overdue() {
         let threshold = 30 * MILLISECOND;
-        assert_eq!(wait(threshold, 100, None), threshold);
-        assert_eq!(wait(threshold, 100, Some(10 * MILLISECOND)), 20 * MILLISECOND);
+        assert_eq!(wait(threshold, 100, None), threshold / 2);
+        assert_eq!(wait(threshold, 100, Some(10 * MILLISECOND)), 5 * MILLISECOND);
         assert_eq!(wait(threshold, 100, Some(40 * MILLISECOND)), MIN_TIME_PER_EVENT << 18);
         assert_eq!(wait(threshold, 1 << 18, Some(40 * MILLISECOND)), 10 * MILLISECOND / 8);
         assert_eq!(wait(threshold, 100, Some(900 * MILLISECOND)), 9 * MILLISECOND);

@@ -17,8 +17,10 @@ use super::earlier::EarlierCalls;
 use super::follower::Thoroughness;
 use super::function::{FollowedFunction, LoadedRange};
 use super::histogram::Histogram;
+use super::overdue::OverdueRule;
 use super::pace::Pace;
 use super::scanner::{Loss, Scanner};
+use crate::probe::OverdueThread;
 use crate::process::Shared;
 
 /// How often we look for the functions in code that the process has not told us of.
@@ -55,11 +57,14 @@ pub struct FollowedProcess {
     last_located: Option<Instant>,
     last_look: Ticks,
     pub(super) pace: Pace,
+    /// By function.
+    overdue_rules: [OverdueRule; FOLLOWED],
     /// Kept for its memory.
     excerpt: RingExcerpt,
 }
 
 struct FollowedThread {
+    tid: u32,
     exited: Option<Ticks>,
     head: u64,
     /// By function, a position at the last look before which no call was open.
@@ -96,6 +101,7 @@ impl FollowedProcess {
             last_located: None,
             last_look: Ticks(0),
             pace: Pace::default(),
+            overdue_rules: Default::default(),
             excerpt: RingExcerpt::default(),
         })
     }
@@ -228,6 +234,7 @@ impl FollowedProcess {
         findings: &mut Findings,
     ) {
         let thread = self.threads.entry(ring.serial).or_insert_with(|| FollowedThread {
+            tid: ring.tid as u32,
             exited: None,
             head: 0,
             settled: [Position { time: process.header.started, index: 0 }; FOLLOWED],
@@ -340,6 +347,33 @@ impl FollowedProcess {
             };
             !findings.slow.iter().any(is_same)
         });
+    }
+
+    /// The threads of the `running` calls that are worth probing, the oldest first.
+    pub fn overdue_threads(
+        &mut self,
+        process: &Shared,
+        running: &[FollowedCall],
+        wishes: &Wishes,
+    ) -> Vec<OverdueThread> {
+        let rate = process.header.rate();
+        let mut overdue = Vec::new();
+        for call in running.iter().filter(|_| process.ended.is_none()) {
+            let function = call.function as usize;
+            let age = self.last_look.since(call.start.time);
+            let slow_ticks = wishes.slow_ticks[function];
+            if self.overdue_rules[function].needs_median(age, slow_ticks, self.last_look, rate) {
+                let median = self.durations(process, function).median();
+                self.overdue_rules[function].set_median(median, self.last_look);
+            }
+            if self.overdue_rules[function].is_overdue(age, slow_ticks, rate)
+                && let Some(&FollowedThread { tid, .. }) = self.threads.get(&call.thread)
+            {
+                overdue.push(OverdueThread { pid: process.pid, tid, since: call.start.time });
+            }
+        }
+        overdue.sort_by_key(|thread| thread.since);
+        overdue
     }
 
     /// Whether the process has loaded code, and waits for us to look at it.

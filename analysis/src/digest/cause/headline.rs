@@ -1,0 +1,73 @@
+//! Whether the traced calls or the probing tell a frame's cause best, and the words that follow.
+
+use super::compare::Change;
+use super::explain::{Cause, Finding};
+use super::probed::{Doing, Probed};
+
+/// Probing that saw less than this share of a frame may have missed the cause.
+const LEADING_SHARE: f64 = 0.25;
+
+impl Cause {
+    /// What was probed, if that comes before the findings.
+    pub fn leading_probe(&self) -> Option<&Probed> {
+        let probed = self.probed.as_ref()?;
+        let Some(first) = self.findings.first() else { return Some(probed) };
+        let names_calls =
+            !first.path.is_empty() || matches!(first.change, Change::MoreCalls { .. });
+        // Traced calls are exact, and tell how running code or many short waits differ from usual.
+        let calls_say_more = names_calls
+            && first.change != Change::WaitingForCpu
+            && (probed.main().doing.is_computing() || probed.main().is_repeated);
+        let saw_enough = probed.seen_ns as f64 >= self.time_ns as f64 * LEADING_SHARE;
+        (saw_enough && !calls_say_more).then_some(probed)
+    }
+
+    /// Whether probing saw more of the main thing than the first finding tells.
+    pub fn probe_adds_detail(&self) -> bool {
+        let Some(main) = self.probed.as_ref().map(Probed::main) else { return false };
+        let place = &main.place;
+        let is_new = |function: &str| !self.findings.iter().any(|finding| finding.names(function));
+        main.doing != Doing::Running
+            || (place.samples.is_some()
+                && (place.library_call.is_some()
+                    || place.own_function().is_some_and(is_new)
+                    || place.callees.iter().any(|(callee, _)| is_new(callee))))
+    }
+
+    /// Whether a wait for a CPU comes first, and the traced calls show what it held up.
+    pub fn has_finding_behind_cpu_wait(&self) -> bool {
+        let (Some(probed), Some(first)) = (&self.probed, self.findings.first()) else {
+            return false;
+        };
+        let has_samples = probed.chain[0].parts.iter().any(|part| part.place.samples.is_some());
+        probed.main().doing.is_cpu_wait()
+            && first.change != Change::WaitingForCpu
+            && (!has_samples || !first.path.is_empty())
+    }
+
+    /// Sets `kind` and `key`.
+    pub fn classify(&mut self) {
+        let first = self.findings.first();
+        let saw_enough = |it: &&Probed| it.seen_ns as f64 >= self.time_ns as f64 * LEADING_SHARE;
+        (self.kind, self.key) = match (self.probed.as_ref().filter(saw_enough), first) {
+            (Some(probed), _) => {
+                let is_plain = probed.main().doing == Doing::Running || probed.main().is_repeated;
+                let by_calls =
+                    first.filter(|_| is_plain && self.leading_probe().is_none()).map(Finding::kind);
+                let traced = first.and_then(|finding| finding.path.last()).map(String::as_str);
+                (by_calls.unwrap_or_else(|| probed.kind().to_owned()), probed.key(traced))
+            }
+            (None, Some(finding)) => (finding.kind(), finding.cause_key()),
+            (None, None) => ("unexplained".to_owned(), String::new()),
+        };
+    }
+}
+
+impl Finding {
+    fn names(&self, function: &str) -> bool {
+        self.path
+            .iter()
+            .chain(self.hot_spot.as_ref().map(|spot| &spot.name))
+            .any(|it| it == function)
+    }
+}

@@ -1,0 +1,217 @@
+//! Who ended a wait that names no holder, such as for a condition variable or a spin.
+//!
+//! Only ftrace records that. Without it, the suspect is a thread that did one thing for most of the
+//! wait and stopped doing it as the wait ended. If several did, none is named unless one stands out.
+
+use std::cmp::Reverse;
+
+use funtrace_decoder::probe::{Party, ProbedThread, Sighting, State, TargetKind};
+use funtrace_decoder::thread_states::Waker;
+use funtrace_decoder::trace::{FunctionId, Nanos, Notes};
+use rustc_hash::FxHashSet;
+
+use super::survey::{Doing, Part, Stretch, heaviest, range_of, tally};
+use super::{Link, track_of};
+use crate::digest::FramedTrace;
+use crate::digest::frames::Frame;
+use crate::digest::time_range::TimeRange;
+use crate::digest::track::WaitKind;
+
+/// The suspect's work may end this share of the wait's length before the wait does.
+const MARGIN_DIVISOR: u64 = 8;
+/// Samples are weaker evidence than traced calls, so they must cover this much of the wait.
+const SAMPLED_SHARE: f64 = 0.95;
+
+struct Suspect<'a> {
+    thread: Party,
+    /// How much of the frame the traced call covers that ended with the wait, and when it ended.
+    traced: Option<(Nanos, Nanos)>,
+    /// What it was doing for most of the wait.
+    sighting: Option<&'a Sighting>,
+}
+
+/// A wait, and the times between which its waker must have finished.
+struct Ending {
+    wait: TimeRange,
+    earliest: Nanos,
+    latest: Nanos,
+}
+
+pub fn find(
+    framed: &FramedTrace,
+    frame: &Frame,
+    waiter: &Party,
+    part: &Part,
+    in_chain: &[u64],
+) -> Option<(Party, Link)> {
+    let Stretch { range, seen } = part.longest.filter(|_| has_waker(part, waiter))?;
+    let threads = &framed.trace.probes.threads;
+    let own = threads.get(&waiter.tid)?;
+    let next_look = own.sightings.iter().map(|sighting| sighting.seen).find(|&time| time > seen);
+    if next_look.is_none() && frame.is_cut {
+        return None;
+    }
+    match recorded_waker(framed, waiter.tid, range) {
+        Some(Waker::Interrupt) => return None,
+        Some(Waker::Thread(task)) => {
+            let unprobed = Party { pid: waiter.pid, tid: task.tid, name: task.name.to_string() };
+            let known = threads.get(&task.tid).map(|thread| thread.thread.clone());
+            return Some((known.unwrap_or(unprobed), Link::Waker));
+        }
+        None => {}
+    }
+    let ending = Ending {
+        wait: range.clip(frame.range),
+        earliest: seen - Nanos(range.length().0 / MARGIN_DIVISOR),
+        latest: next_look.unwrap_or(frame.range.end).max(range.end).min(frame.range.end),
+    };
+    let own_wait = main_sighting(own, ending.wait)?;
+    let traced = framed.tracks.iter().map(|track| track.thread);
+    let traced = traced.map(|it| Party { pid: it.pid, tid: it.tid, name: it.name.clone() });
+    let mut known: FxHashSet<u64> = in_chain.iter().copied().collect();
+    let others = threads.values().map(|thread| thread.thread.clone()).chain(traced);
+    let suspects = (others.filter(|other| other.pid == waiter.pid && known.insert(other.tid)))
+        .filter_map(|other| suspect(framed, frame, other, &ending))
+        .filter(|suspect| suspect.sighting.is_none_or(|it| !is_victim(it, own_wait, in_chain)));
+    choose(suspects.collect(), ending.latest).map(|thread| (thread, Link::GuessedWaker))
+}
+
+/// Whether the part is one wait that another thread of the process can have ended.
+fn has_waker(part: &Part, waiter: &Party) -> bool {
+    let is_internal = match &part.doing {
+        Doing::Spinning { .. } | Doing::Lock { timed_out: false, .. } => true,
+        Doing::SystemCall { target: Some(target), .. } => match &target.party {
+            Some(party) => party.pid == waiter.pid,
+            None => target.kind == TargetKind::Other && target.name == "eventfd",
+        },
+        _ => false,
+    };
+    is_internal && !part.is_repeated
+}
+
+fn recorded_waker<'a>(framed: &'a FramedTrace, tid: u64, range: TimeRange) -> Option<&'a Waker> {
+    track_of(framed, tid)?.waits_during(range).find_map(|wait| match &wait.kind {
+        WaitKind::Asleep { waker, .. }
+            if wait.range.clip(range).length().0 > range.length().0 / 2 =>
+        {
+            waker.as_ref()
+        }
+        _ => None,
+    })
+}
+
+/// A sighting in the state that the thread was in for longest.
+fn main_sighting(thread: &ProbedThread, range: TimeRange) -> Option<&Sighting> {
+    let sightings = thread.during(range.start, range.end);
+    let time = |sighting| range_of(sighting).clip(range).length().0;
+    let (state, _) = heaviest(sightings.iter().map(|sighting| (&sighting.state, time(sighting))))?;
+    sightings.iter().filter(|sighting| sighting.state == *state).max_by_key(|it| time(it))
+}
+
+fn suspect<'a>(
+    framed: &'a FramedTrace,
+    frame: &Frame,
+    thread: Party,
+    ending: &Ending,
+) -> Option<Suspect<'a>> {
+    let calls = track_of(framed, thread.tid).map(|track| track.stack_at(ending.wait.middle()));
+    let call = calls.into_iter().flatten().find(|call| {
+        TimeRange::of(call).clip(ending.wait).length().0 > ending.wait.length().0 / 2
+            && (ending.earliest..=ending.latest).contains(&call.end)
+            && !call.notes().contains(Notes::RUNNING)
+    });
+    let traced = call.map(|call| (TimeRange::of(call).clip(frame.range).length(), call.end));
+    let probed = framed.trace.probes.threads.get(&thread.tid);
+    (traced.is_some() || probed.is_some_and(|probed| has_moved_on(framed, probed, ending))).then(
+        || Suspect {
+            thread,
+            traced,
+            sighting: probed.and_then(|it| main_sighting(it, ending.wait)),
+        },
+    )
+}
+
+/// Something that holds of a thread for a time.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Feature {
+    Running,
+    /// The sleep that began at this time.
+    Sleep(Nanos),
+    In(FunctionId),
+}
+
+/// Whether something that held of the thread throughout the wait had ceased by the next look.
+fn has_moved_on(framed: &FramedTrace, thread: &ProbedThread, ending: &Ending) -> bool {
+    let features = |sighting: &Sighting| {
+        let state = if sighting.state.is_running() {
+            Feature::Running
+        } else {
+            Feature::Sleep(sighting.from)
+        };
+        let functions =
+            framed.trace.probes.stack(sighting).map(|frame| Feature::In(frame.function));
+        functions.chain([state]).collect::<FxHashSet<_>>()
+    };
+    let Some(after) = thread.sightings.iter().find(|sighting| sighting.seen >= ending.latest)
+    else {
+        return false;
+    };
+    let early = TimeRange { end: ending.earliest, ..ending.wait };
+    let during = thread.during(early.start, early.end);
+    let time = |sighting| range_of(sighting).clip(early).length().0;
+    let seen: u64 = during.iter().map(time).sum();
+    let votes =
+        during.iter().flat_map(|it| features(it).into_iter().map(|feature| (feature, time(it))));
+    let mut lasting =
+        tally(votes).into_iter().filter(|it| it.1 as f64 >= seen as f64 * SAMPLED_SHARE);
+    let later = features(after);
+    let has_ceased = |feature| match feature {
+        Feature::In(_) if after.stack.is_none() => false,
+        _ => !later.contains(&feature),
+    };
+    seen > early.length().0 / 2 && lasting.any(|(feature, _)| has_ceased(feature))
+}
+
+/// Whether the other thread waited for the same thing, or for a thread that was itself waiting.
+fn is_victim(other: &Sighting, own: &Sighting, in_chain: &[u64]) -> bool {
+    let is_same_wait = match (&other.state, &own.state) {
+        (State::Lock(theirs), State::Lock(ours)) => theirs.address == ours.address,
+        (State::Spinning { .. }, State::Spinning { .. }) => true,
+        _ => false,
+    };
+    is_same_wait
+        || (other.stack.is_some() && other.stack == own.stack)
+        || other.state.awaited().is_some_and(|holder| in_chain.contains(&holder.tid))
+}
+
+fn choose(mut suspects: Vec<Suspect>, end: Nanos) -> Option<Party> {
+    // The chain reaches a holder through the suspect that waited for it.
+    let holders: Vec<u64> =
+        suspects.iter().filter_map(|it| Some(it.sighting?.state.awaited()?.tid)).collect();
+    suspects.retain(|suspect| !holders.contains(&suspect.thread.tid));
+    // A thread that was idle is more likely to have been woken by the same event.
+    prefer(&mut suspects, |suspect| {
+        let state = suspect.sighting.map(|sighting| &sighting.state);
+        !matches!(state, Some(State::Lock(lock)) if lock.holder.is_none())
+    });
+    prefer(&mut suspects, |suspect| suspect.traced.is_some());
+    suspects.sort_by_key(|suspect| Reverse(suspect.traced));
+    let stands_out = match &suspects[..] {
+        [_] => true,
+        [first, second, ..] => {
+            let ((length, ended), (other_length, _)) = first.traced.zip(second.traced)?;
+            let mut other_ends = suspects[1..].iter().filter_map(|it| Some(it.traced?.1));
+            length.0 / 5 * 4 > other_length.0
+                || other_ends.all(|it| (end - it).0 / 10 > (end - ended).0)
+        }
+        [] => false,
+    };
+    stands_out.then(|| suspects.swap_remove(0).thread)
+}
+
+/// Keeps those that are preferred, if there are any.
+fn prefer(suspects: &mut Vec<Suspect>, is_preferred: impl Fn(&Suspect) -> bool) {
+    if suspects.iter().any(&is_preferred) {
+        suspects.retain(is_preferred);
+    }
+}
