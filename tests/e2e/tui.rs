@@ -210,7 +210,7 @@ fn the_default_input_is_a_recording_or_else_perf_data() {
     tmux.press("Down Down").shows("main  total 100 µs (68.0%)  self 60.0 µs (40.8%)  1 call");
     tmux.press("?").shows("between snapshots are missing");
     tmux.press("q");
-    assert!(assert_restored(&sandbox, &tmux, 0).contains("warning: the calls in 1 gap"));
+    assert!(assert_restored(&sandbox, &tmux, 0).contains("raw: the calls in 1 gap"));
 }
 
 #[test]
