@@ -9,6 +9,8 @@ mod following;
 mod hooks;
 mod idle;
 mod measure;
+mod overhead;
+mod redis;
 mod report;
 mod snapshots;
 #[path = "../../tests/e2e/support/mod.rs"]
@@ -31,6 +33,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("following", following::run),
     ("idle", idle::run),
     ("workloads", workloads::run),
+    ("redis", redis::run),
 ];
 
 fn main() -> ExitCode {

@@ -1,16 +1,21 @@
 //! What tracing costs real programs, with every call and with culling, and how much a ring holds.
 
-use std::fs::{self, File};
+use std::fs;
+use std::io::{BufRead, BufReader, Lines, Write};
 use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdout, Stdio};
 
 use funtrace_decoder::symbols::Search;
 use funtrace_decoder::{Recording, Selection};
 
-use crate::measure::{Cost, cost, print_line, print_ratio, program, quickest};
+use crate::measure::{print_line, print_ratio, program};
+use crate::overhead::{self, Server, client_and_server_cpus, pinned};
 use crate::support::{Run, Sandbox};
 
-/// The differences are a few percent, which is less than a shared machine varies.
-const ROUNDS: usize = 12;
+const ROUNDS: usize = 150;
+const REQUESTS_PER_BATCH: usize = 20;
+const REQUESTS_TO_WARM_UP: usize = 1000;
+const REQUESTS_TO_FILL_A_RING: usize = 2500;
 
 /// Each serves requests through `handle_request`, and prints a checksum.
 struct Workload {
@@ -39,63 +44,86 @@ const WORKLOADS: [Workload; 4] = [
     Workload { name: "regex", main: "regex_main.cpp", library: None, arguments: "" },
 ];
 
+const SIDES: [(&str, &str); 6] = [
+    ("untraced", "./plain"),
+    ("untraced again", "./plain"),
+    ("every call traced", "funtrace run -o full.raw ./traced"),
+    ("run --cull auto", "funtrace run --cull auto -o culled.raw ./traced"),
+    ("watch --over handle_request=1s", "funtrace watch --over handle_request=1s ./traced"),
+    ("a culled copy", "./traced.culled"),
+];
+
 pub fn run() {
-    let mut slowdowns = Vec::new();
+    let mut ratios = Vec::new();
     for workload in &WORKLOADS {
-        let name = workload.name;
-        let sandbox = Sandbox::new();
+        print_line(&format!(" {}", workload.name));
         if workload.name == "JSON" && !Path::new("/usr/include/nlohmann/json.hpp").exists() {
-            print_line("  JSON is skipped: it needs Debian's nlohmann-json3-dev");
+            print_line("  skipped: it needs Debian's nlohmann-json3-dev");
             continue;
         }
+        let sandbox = Sandbox::new();
         workload.build(&sandbox);
-        let run = |prefix: &str, program: &str, output: &str| {
-            let mut command = match prefix {
-                "" => sandbox.command(program),
-                _ => sandbox.funtrace(&format!("{prefix} -o {output}.raw -- {program}")),
-            };
-            let into =
-                |extension| File::create(sandbox.path(&format!("{output}.{extension}"))).unwrap();
-            cost(command.stdout(into("out")).stderr(into("err")))
-        };
-        let [full] = quickest(2, [&|| run("run", "./traced", "full")]);
-        let [plain, culled, copy] = quickest(
-            ROUNDS,
-            [
-                &|| run("", "./plain", "plain"),
-                &|| run("run --cull auto", "./traced", "culled"),
-                &|| {
-                    sandbox.funtrace("cull traced --trace culled.raw").succeeds();
-                    run("", "./traced.culled", "copy")
-                },
-            ],
-        );
-        for side in ["full.out", "culled.out", "copy.out"] {
-            assert_eq!(sandbox.read(side), sandbox.read("plain.out"), "{name}: {side}");
-        }
-        let slowdown = |side: Cost| side.seconds / plain.seconds;
-        slowdowns.push([full, culled, copy].map(slowdown));
+        let cull = "echo 1000 | funtrace run --cull auto -o typical.raw ./traced
+                    funtrace cull traced --trace typical.raw";
+        sandbox.shell(cull).succeeds();
+        let mut servers = SIDES.map(|(name, line)| (name, Program::start(&sandbox, line)));
+        ratios.push(overhead::compare(&mut servers, ROUNDS));
+        let checksums = servers.map(|(_, program)| program.finish());
+        assert!(checksums.iter().all(|checksum| *checksum == checksums[0]), "{checksums:?}");
         let [(short, _), (long, requests)] =
             ["full.raw", "culled.raw"].map(|file| history(&sandbox.path(file)));
-        print_line(&format!(
-            "  {name}: {:.2} s plain, {:.2}x with every call, {:.3}x with --cull auto, {:.3}x as a culled copy",
-            plain.seconds,
-            slowdown(full),
-            slowdown(culled),
-            slowdown(copy)
-        ));
-        print_ratio(&format!("{name}: time in the ring, culled / not"), (long, short), "ms");
-        print_line(&format!("  {name}: {requests} requests in the culled ring"));
+        print_ratio("time in the ring, culled / not", (long, short), "ms");
+        print_line(&format!("  {requests} requests in the culled ring"));
     }
-    let mean = |side: usize| {
-        (slowdowns.iter().map(|all| all[side].ln()).sum::<f64>() / slowdowns.len() as f64).exp()
-    };
-    print_line(&format!(
-        "  geometric means: {:.2}x with every call, {:.3}x as a culled copy",
-        mean(0),
-        mean(2)
-    ));
-    print_ratio("geometric mean: --cull auto / plain", (100.0 * mean(1), 100.0), "%");
+    print_line(" geometric means");
+    for (side, (name, _)) in SIDES[1..].iter().enumerate() {
+        let logarithms = ratios.iter().map(|all| all[side].ln());
+        print_line(&format!(
+            "  {name:<44} {:>6.3}x",
+            (logarithms.sum::<f64>() / ratios.len() as f64).exp()
+        ));
+    }
+}
+
+/// A running workload.
+struct Program {
+    process: Child,
+    output: Lines<BufReader<ChildStdout>>,
+    checksum: String,
+}
+
+impl Program {
+    fn start(sandbox: &Sandbox, line: &str) -> Program {
+        let mut command = pinned(sandbox, client_and_server_cpus().1, line);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut process = command.spawn().unwrap();
+        let output = BufReader::new(process.stdout.take().unwrap()).lines();
+        let mut program = Program { process, output, checksum: String::new() };
+        program.serve(REQUESTS_TO_WARM_UP);
+        program
+    }
+
+    fn serve(&mut self, requests: usize) {
+        writeln!(self.process.stdin.as_mut().unwrap(), "{requests}").unwrap();
+        self.checksum = self.output.next().expect("the program is running").unwrap();
+    }
+
+    /// Ends with a long batch, so that the rings hold no idle time. Returns the checksum.
+    fn finish(mut self) -> String {
+        self.serve(REQUESTS_TO_FILL_A_RING);
+        assert!(self.process.wait().unwrap().success());
+        self.checksum
+    }
+}
+
+impl Server for Program {
+    fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    fn serve_batch(&mut self) {
+        self.serve(REQUESTS_PER_BATCH);
+    }
 }
 
 impl Workload {

@@ -1,9 +1,10 @@
 // Serves requests that search a log with std::regex and tally the matches in ordered maps.
-#include <cstdio>
 #include <map>
 #include <regex>
 #include <sstream>
 #include <string>
+
+#include "batches.h"
 
 static const std::regex ENTRY(R"((GET|POST) (/[a-z]+)/(\d+) status=(\d{3}))");
 
@@ -24,7 +25,6 @@ extern "C" __attribute__((noinline)) long handle_request(int id) {
 }
 
 int main() {
-    long checksum = 0;
-    for (int id = 0; id < 5000; id++) checksum += handle_request(id);
-    std::printf("%ld\n", checksum);
+    SERVE_BATCHES(handle_request(id))
+    return 0;
 }
