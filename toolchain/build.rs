@@ -8,6 +8,8 @@ use funtrace_format::link;
 
 /// The groups of library functions in `observed.s` that get an archive member each.
 const GROUPS: [&str; 2] = ["GROUP_LIBC", "GROUP_CXX"];
+/// The groups of one name each, which a program may have defined itself.
+const COMMON_NAMES: [&str; 3] = ["GROUP_SIGNAL", "GROUP_POLL", "GROUP_SELECT"];
 
 fn main() {
     for input in ["arch", "asm", "runtime", "format", "sched", "seccomp", "Cargo.lock"] {
@@ -24,8 +26,10 @@ fn main() {
     export_names();
     let runtime = build_runtime(&out);
     let [interpose_libc, interpose_cxx] = GROUPS.map(|group| assemble("interpose", &[group]));
-    let [preload_libc, preload_cxx] =
-        GROUPS.map(|group| assemble("interpose", &[group, "PRELOAD"]));
+    let common_names = COMMON_NAMES.map(|group| assemble("interpose", &[group]));
+    let preload_libc =
+        assemble("interpose", &[&COMMON_NAMES[..], &["GROUP_LIBC", "PRELOAD"]].concat());
+    let preload_cxx = assemble("interpose", &["GROUP_CXX", "PRELOAD"]);
     let [wrap_libc, wrap_cxx] = GROUPS.map(|group| assemble("wrap", &[group]));
     let [wrap_c_cleanup, wrap_gprof] =
         ["GROUP_C_CLEANUP", "GROUP_GPROF"].map(|group| assemble("wrap", &[group]));
@@ -44,6 +48,7 @@ fn main() {
         archive(name, &[&members[..], &[&wrap_c_cleanup, &wrap_gprof]].concat());
     }
     archive("libfuntrace_interpose_libc.a", &[&interpose_libc]);
+    archive("libfuntrace_common_names.a", &common_names.each_ref());
     archive("libfuntrace_bare.a", &[&assemble("stub", &["BARE"]), &wrap_gprof]);
     run(Command::new("cc")
         .args(["-shared", "-Wl,-soname,libfuntrace.so,-z,now,-z,nodelete,-z,defs,--gc-sections"])

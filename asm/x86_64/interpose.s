@@ -33,6 +33,18 @@
     .endif
 .endm
 
+# Another library's IFUNC resolver may call `syscall` before our pointers have been relocated.
+.data
+.p2align 3
+.Lown_address:
+    .quad .Lown_address
+
+.macro UNLESS_RELOCATED target=early_syscall
+    lea r11, [rip + .Lown_address]
+    cmp r11, qword ptr [rip + .Lown_address]
+    jne \target
+.endm
+
 # Takes a cache word with a name after it, and returns the next definition of that name.
 .text
 .type find_real, @function
@@ -54,6 +66,7 @@ find_real:
     call qword ptr [rip + dlsym@GOTPCREL]
     test rax, rax
     jnz 2f
+    .ifdef GROUP_CXX
     .ifdef PRELOAD
     lea rdi, [rip + .Lcxx_library]                  # A C host has it only in a plugin's scope.
     mov esi, 1                                      # RTLD_LAZY
@@ -61,6 +74,10 @@ find_real:
     mov rdi, rax
     lea rsi, [rbx + 8]
     call qword ptr [rip + dlsym@GOTPCREL]
+    .endif
+    .else
+    call qword ptr [rip + dlerror@GOTPCREL]         # The program must not see our error.
+    xor eax, eax
     .endif
 2:  mov qword ptr [rbx], rax
     mov rsp, rbp
@@ -116,24 +133,35 @@ early_syscall:
     cmp rax, -4095
     jae 1f
     ret
-1:  neg eax
+1:  UNLESS_RELOCATED 2f
+    neg eax
     SAVE rax
     call qword ptr [rip + __errno_location@GOTPCREL]
     RESTORE rcx
     mov dword ptr [rax], ecx
-    mov rax, -1
+2:  mov rax, -1
     ret
 END early_syscall
 
-# dlsym is not safe in a signal handler, which is where siglongjmp is called from.
+# The name that pulls this object in.
 FUNCTION funtrace_interpose_libc
-    FUNTRACE_OBSERVED FIND
     ret
 END funtrace_interpose_libc
+.endif
+
+# dlsym is not safe in a signal handler, which is where siglongjmp is called from.
+.ifndef GROUP_CXX
+.text
+.type find_all, @function
+find_all:
+    .cfi_startproc
+    FUNTRACE_OBSERVED FIND
+    ret
+END find_all
 
 .section .init_array.00000, "aw", @init_array
 .p2align 3
-    .quad funtrace_interpose_libc
+    .quad find_all
 .endif
 
 .ifdef PRELOAD

@@ -29,19 +29,27 @@
     \each setns, on_setns, GLIBC_2.14
     \each syscall, on_syscall, GLIBC_2.2.5
     \each sigaction, on_sigaction, GLIBC_2.2.5
-    \each signal, on_signal, GLIBC_2.2.5
     \each __sysv_signal, on_signal, GLIBC_2.2.5
     \each epoll_wait, on_epoll, GLIBC_2.3.2
     \each epoll_pwait, on_epoll, GLIBC_2.6
-    \each poll, on_poll, GLIBC_2.2.5
     \each ppoll, on_poll, GLIBC_2.4
     \each __poll_chk, on_poll, GLIBC_2.16
     \each __ppoll_chk, on_poll, GLIBC_2.16
-    \each select, on_select, GLIBC_2.2.5
     \each pselect, on_select, GLIBC_2.2.5
     .ifdef PRELOAD                                  # An older glibc lacks it, and must still link.
     \each epoll_pwait2, on_epoll, GLIBC_2.35
     .endif
+    .endif
+    # Programs also use these three names for things of their own. So each is a group, which is
+    # linked only if nothing else has defined its name, and is never wrapped.
+    .ifdef GROUP_SIGNAL
+    \each signal, on_signal, GLIBC_2.2.5
+    .endif
+    .ifdef GROUP_POLL
+    \each poll, on_poll, GLIBC_2.2.5
+    .endif
+    .ifdef GROUP_SELECT
+    \each select, on_select, GLIBC_2.2.5
     .endif
     .ifdef GROUP_CXX
     \each __cxa_throw, on_exception_call, CXXABI_1.3
@@ -63,6 +71,9 @@
 # its address. The including file's macro REAL puts a function's real address in rax.
 .macro OBSERVE name, observer
     .quad OBSERVER_MARK
+    .ifc \name, syscall
+    UNLESS_RELOCATED
+    .endif
     SAVE rax, r9, r8, rcx, rdx, rsi, rdi
     REAL \name
     SAVE rax

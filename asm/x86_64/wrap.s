@@ -11,6 +11,10 @@
     .endif
 .endm
 
+# A module calls its own wrappers only once it is relocated.
+.macro UNLESS_RELOCATED
+.endm
+
 # Weak, because the program may wrap the same function itself. Not hidden, because GNU ld also wraps
 # the unversioned references of a shared library, such as libc++'s, and then demands to see these.
 .macro WRAPPER name, observer, versions:vararg

@@ -302,3 +302,41 @@ fn the_header_is_strict_c99_and_cxx11() {
         }
     }
 }
+
+#[test]
+fn a_program_keeps_its_own_select_poll_and_signal() {
+    let sandbox = Sandbox::new();
+    sandbox.write("select.c", "double select(double a, double b) { return a + b; }");
+    sandbox.write("data.c", "int poll = 3; double signal[2] = {4, 5};");
+    let main = "double select(double, double); extern int poll; extern double signal[];
+                int main(void) { signal[0] += poll; return select(signal[0], signal[1]); }";
+    sandbox.write("main.c", main);
+    let library =
+        "funtrace cc gcc -w -fPIC -c select.c data.c main.c; ar rc libown.a select.o data.o";
+    sandbox.shell(library).succeeds();
+    for link in [
+        "main.o libown.a",
+        "-static main.o libown.a",
+        "-shared main.o libown.a -o libmain.so; gcc ./libmain.so",
+    ] {
+        sandbox.shell(&format!("funtrace cc gcc {link}; ./a.out 2>/dev/null")).exits_with(12);
+    }
+}
+
+#[test]
+fn a_librarys_resolver_may_make_a_system_call_before_the_program_is_relocated() {
+    let sandbox = Sandbox::new();
+    let library = r#"#include <sys/syscall.h>
+        #include <unistd.h>
+        static int answer(void) { return 42; }
+        static void *resolve(void) { return syscall(SYS_getpid) > 0 && syscall(-1) == -1 ? answer : 0; }
+        static int chosen(void) __attribute__((ifunc("resolve")));
+        int ask(void) { return chosen(); }"#;
+    sandbox.write("library.c", library);
+    sandbox.write("main.c", "int ask(void); int main(void) { return ask(); }");
+    sandbox
+        .shell(
+            "gcc -shared -fPIC library.c -o libask.so; funtrace cc gcc main.c ./libask.so; ./a.out",
+        )
+        .exits_with(42);
+}

@@ -164,6 +164,10 @@ impl Build {
             before.push(joined("-Wl,-l:", self.prefix.defaults_object(&defaults)?));
         }
 
+        // It comes last, so that a `poll` or `select` of the program's own is found first.
+        if has_runtime && call.product == Product::Executable {
+            after.push("-lfuntrace_common_names".into());
+        }
         after.extend(["-ldl", "-lpthread"].map(Into::into));
         if !call.has_default_libraries() {
             after.push("-lc".into());

@@ -7,6 +7,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::io;
+use std::mem::ManuallyDrop;
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -32,14 +33,18 @@ impl Deadline {
         Deadline(now() + time)
     }
 
-    /// Returns `None` if the deadline came first. `work` may be killed at any instruction, so it
-    /// must take no lock, allocate nothing and never panic.
-    pub fn run<T>(self, mut work: impl FnMut() -> T) -> io::Result<Option<T>> {
-        let mut result = Ok(None);
+    /// Returns `None` if the deadline came first.
+    ///
+    /// # Safety
+    /// `work` may be killed at any instruction, so it must take no lock, allocate nothing, never panic
+    /// and leave no value half written.
+    pub unsafe fn run<T>(self, mut work: impl FnMut() -> T) -> io::Result<Option<T>> {
+        // It is not dropped unless the child has written all of it.
+        let mut result = ManuallyDrop::new(Ok(None));
         let has_finished = in_child_process(&mut || {
-            result = self.arm().map(|_timer| (now() < self.0).then(&mut work));
+            result = ManuallyDrop::new(self.arm().map(|_timer| (now() < self.0).then(&mut work)));
         })?;
-        if has_finished { Ok(result?) } else { Ok(None) }
+        if has_finished { Ok(ManuallyDrop::into_inner(result)?) } else { Ok(None) }
     }
 
     fn arm(self) -> nix::Result<Timer> {
@@ -82,20 +87,25 @@ mod tests {
 
     use super::*;
 
+    fn run_within<T>(time: Duration, work: impl FnMut() -> T) -> Option<T> {
+        // SAFETY: the tests' work only stores a flag and sends a signal.
+        unsafe { Deadline::after(time).run(work) }.unwrap()
+    }
+
     #[test]
     fn work_that_is_in_time_gives_its_result() {
-        assert_eq!(Deadline::after(Duration::from_secs(60)).run(|| 7).unwrap(), Some(7));
+        assert_eq!(run_within(Duration::from_secs(60), || 7), Some(7));
     }
 
     #[test]
     fn nothing_is_done_after_the_deadline() {
         let mut was_done = false;
-        assert_eq!(Deadline::after(Duration::ZERO).run(|| was_done = true).unwrap(), None);
-        let stopped_midway = Deadline::after(Duration::from_millis(100)).run(|| {
+        assert_eq!(run_within(Duration::ZERO, || was_done = true), None);
+        let stopped_midway = run_within(Duration::from_millis(100), || {
             let _ = kill_process(getpid(), Signal::STOP);
             was_done = true;
         });
-        assert_eq!(stopped_midway.unwrap(), None);
+        assert_eq!(stopped_midway, None);
         assert!(!was_done);
     }
 }

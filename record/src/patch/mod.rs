@@ -116,7 +116,8 @@ impl CodeWriter {
         // The first test shows that what is there will stay, and the second that it is our module.
         if self.will_report_unloading(module)
             && self.is_mapped(module)
-            && let Some(applied) = lease.deadline.run(|| self.apply(edits))?
+            // SAFETY: `apply` is written to be killed.
+            && let Some(applied) = unsafe { lease.deadline.run(|| self.apply(edits)) }?
         {
             return applied.map(|()| Outcome::Written);
         }

@@ -89,8 +89,8 @@ impl OpenFile {
         let written = parts.iter().try_for_each(|part| self.file.write_all(part));
         if written.is_ok() {
             self.length += parts.iter().map(|part| part.len() as u64).sum::<u64>();
-        } else {
-            // Pipes and devices have no length to set.
+        } else if !self.is_direct {
+            // A direct file may be the program's own stdout, and so have its output too.
             let _ = self.file.set_len(self.length);
             let _ = self.file.seek(SeekFrom::Start(self.length));
         }

@@ -65,8 +65,10 @@ pub fn start(may_fork: impl FnOnce() -> bool) {
 }
 
 pub fn allows_call(call: &Syscall) -> bool {
-    INHERITED.get().is_none_or(|inherited| inherited.allows(call))
-        && ThreadFilters::own().allows(call)
+    // It is no worse to be killed for this than to succeed.
+    call.number == libc::SYS_exit_group
+        || (INHERITED.get().is_none_or(|inherited| inherited.allows(call))
+            && ThreadFilters::own().allows(call))
 }
 
 /// For a call that does not pass the gate, or that later work depends on.

@@ -3,6 +3,8 @@
 use alloc::vec::Vec;
 use core::ffi::CStr;
 use core::fmt;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use funtrace_format::buffer::{Append, zeroed};
 use rustix::fd::{AsRawFd, OwnedFd};
@@ -55,17 +57,16 @@ fn create(path: &CStr, snapshot: &[u8]) -> Result<()> {
 
 fn write_locked(path: &CStr, file: &OwnedFd, mode: WriteMode, snapshot: &[u8]) -> Result<()> {
     let older = fs::fstat(file)?;
-    if mode == WriteMode::Append && older.st_size > 0 {
+    // An empty file has nothing to protect, and the caller may have it open, as from `mkstemp`.
+    if mode == WriteMode::Append || older.st_size == 0 {
         return append(file, snapshot);
     }
     match replace(path, Some(&older), snapshot) {
         // The folder is not ours to change, or the file is mounted there, as in a container.
         Err(error) if !is_lack_of_room(error) => {
-            if older.st_size > 0 {
-                // This proves that there is room, before the older contents go.
-                append(file, snapshot)?;
-                fs::ftruncate(file, 0)?;
-            }
+            // This proves that there is room, before the older contents go.
+            append(file, snapshot)?;
+            fs::ftruncate(file, 0)?;
             append(file, snapshot)
         }
         replaced => replaced,
@@ -86,6 +87,11 @@ fn append(file: &OwnedFd, snapshot: &[u8]) -> Result<()> {
 
 /// Writes a draft in the same folder, and renames it when it is whole.
 fn replace(path: &CStr, older: Option<&Stat>, snapshot: &[u8]) -> Result<()> {
+    // In a sandbox that lets no draft go, each snapshot would leave one behind.
+    static HAS_LEFT_A_DRAFT: AtomicBool = AtomicBool::new(false);
+    if HAS_LEFT_A_DRAFT.load(Relaxed) {
+        return Err(Errno::PERM);
+    }
     let target = follow_links(path)?;
     let folder = folder_of(&target);
     let name = Path::new(folder, format_args!("funtrace-{:x}.partial", clock::now().0))?;
@@ -107,7 +113,8 @@ fn replace(path: &CStr, older: Option<&Stat>, snapshot: &[u8]) -> Result<()> {
         }
     };
     filled.and_then(|()| fs::rename(name.get(), target.get())).inspect_err(|_| {
-        let _ = fs::unlink(name.get());
+        let is_left = fs::unlink(name.get()).is_err_and(|error| error != Errno::NOENT);
+        HAS_LEFT_A_DRAFT.fetch_or(is_left, Relaxed);
     })
 }
 

@@ -58,7 +58,8 @@ impl Call<'_> {
         self.entry_stack() + size_of::<u64>() as u64
     }
 
-    /// Makes the call now, for an observer that needs its result. Nothing may unwind through it.
+    /// Makes the call now, for an observer that needs its result. A cancellation may unwind through
+    /// it, which runs no destructors of ours, so hold no lock and no borrowed ring meanwhile.
     pub fn make(mut self) -> c_int {
         self.call_real() as c_int
     }
