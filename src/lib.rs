@@ -1,6 +1,7 @@
 //! The command line shared by `funtrace` and `funtrace-decode`.
 
 mod allocator;
+mod background_printer;
 pub mod commands;
 mod compare;
 mod cull_options;

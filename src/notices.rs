@@ -119,7 +119,10 @@ fn describe_watch(notice: WatchNotice) -> String {
             escape::terminal(&path.to_string_lossy())
         ),
         WatchNotice::Skipped { count } => {
-            format!("skipped {}, which came too fast to save", units::counted(count, "incident"))
+            format!(
+                "skipped {}, which came too fast or could not be written",
+                units::counted(count, "incident")
+            )
         }
     }
 }

@@ -9,7 +9,6 @@ use funtrace_format::ring::RingStart;
 use funtrace_format::slot::{Slot, WINDOWS};
 
 use crate::arch::Call;
-use crate::hook_state;
 use crate::process::Process;
 use crate::{clock, thread};
 
@@ -20,6 +19,13 @@ pub fn on_event(following: &Following, ring: &RingStart, slot: Slot, stack: u64)
     let event = RingEvent { stack, ..slot.event(header.deadline.load(Relaxed), &[0; WINDOWS]) };
     let index = header.head.load(Relaxed) - 1;
     ThreadFollower::new(following, &ring.followed, header.serial).on_event(&event, index);
+}
+
+/// The calls that are open now may end without a word.
+pub fn on_tracing_disabled() {
+    if let Some(process) = Process::if_open() {
+        process.registry.following().progress.disabled_at.store(clock::now().0, Relaxed);
+    }
 }
 
 /// `epoll_wait` and its kin, whose first argument is the descriptor.
@@ -57,7 +63,9 @@ fn on_wait(call: Call, epoll: Option<u32>) {
     }
     call.make();
     if follows_rounds(process) {
-        let is_loops_wait = is_loops_wait.or_else(end_round);
+        // Another run of the tool may have begun during the wait.
+        let is_known = with_follower(process, |follower, _| follower.has_waited()) == Some(true);
+        let is_loops_wait = is_loops_wait.filter(|_| is_known).or_else(end_round);
         let event = log(EventKind::Return);
         if is_loops_wait == Some(true) {
             with_follower(process, |follower, index| follower.begin_round(&event, index));
@@ -67,7 +75,6 @@ fn on_wait(call: Call, epoll: Option<u32>) {
 
 fn follows_rounds(process: &Process) -> bool {
     process.registry.following().request.follows_rounds.load(Relaxed) != 0
-        && hook_state::is_recording()
 }
 
 /// `action` is also given the index of the thread's next event.

@@ -11,7 +11,7 @@ use funtrace_format::settings::{LOG_BUF_SIZE, LOG_BUF_SIZES};
 use funtrace_record::Notices;
 use funtrace_record::code::Modules;
 use funtrace_record::supervisor::modes::{
-    EveryEvent, Keep, LastMoments, Mode, Slowest, WithCulling, WithFile,
+    EveryEvent, FileMode, Keep, LastMoments, Slowest, WithCulling, WithFile,
 };
 use funtrace_record::supervisor::{self, Launch, Outcome};
 use funtrace_toolchain::files::Prefix;
@@ -69,7 +69,7 @@ impl Args {
         let mut choices = self.cull_options.choices();
         let is_auto = self.cull == Cull::Auto;
         ensure!(is_auto || choices.budget.is_none(), "--budget needs --cull auto");
-        let mode: Box<dyn Mode> = if !self.slowest.is_empty() {
+        let mode: Box<dyn FileMode> = if !self.slowest.is_empty() {
             let functions =
                 find_functions(&self.slowest, &self.command[0], &modules, &mut choices)?;
             Box::new(Slowest::new(functions, self.top, notices.clone()))

@@ -11,8 +11,9 @@ use funtrace_record::supervisor::modes::{OutputOptions, Watch, WatchOptions, Wit
 use funtrace_record::supervisor::{self, Launch};
 use funtrace_toolchain::files::Prefix;
 
+use crate::background_printer::BackgroundPrinter;
 use crate::cull_options::CullOptions;
-use crate::{following, notices};
+use crate::following;
 
 const DEFAULT_STALL: Duration = Duration::from_millis(100);
 
@@ -88,7 +89,11 @@ fn parse_label(text: &str) -> Result<(String, String), &'static str> {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let notices = notices::printer();
+        let printer = BackgroundPrinter::start()?;
+        let notices = printer.notices();
+        if let Some(pid) = self.pid {
+            supervisor::ensure_not_followed(pid)?;
+        }
         let modules = Arc::new(Modules::new(notices.clone()));
         let mut choices = self.culling.choices();
         let (names, thresholds): (Vec<_>, Vec<_>) = self.over.into_iter().unzip();
@@ -109,7 +114,7 @@ impl Args {
                 metrics: self.metrics,
             },
         };
-        let watch = Watch::new(options, notices.clone())?;
+        let watch = Watch::new(options, modules.clone(), notices.clone())?;
         let mut mode = WithCulling::new(watch, modules, choices, true, notices.clone());
         if let Some(pid) = self.pid {
             supervisor::attach(pid, &mut mode, &notices)?;

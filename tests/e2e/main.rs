@@ -26,6 +26,7 @@ mod released_runtime;
 mod sample;
 mod slowest;
 mod soak;
+mod supervisor;
 pub mod support;
 mod surviving;
 mod thread_states;

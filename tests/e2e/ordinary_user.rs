@@ -92,3 +92,16 @@ fn released_runtime() {
 fn sample() {
     rerun("sample::", &[]);
 }
+
+#[test]
+fn supervisor() {
+    rerun("supervisor::", &["another_user", "ftrace"]);
+}
+
+#[test]
+fn watch() {
+    rerun(
+        "watch::",
+        &["::deployments::", "::long_runs::", "any_link_mode", "a_hang_gets", "no_stall"],
+    );
+}

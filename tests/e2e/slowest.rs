@@ -3,7 +3,7 @@
 use funtrace_decoder::Recording;
 use funtrace_decoder::trace::Notes;
 
-use crate::support::{Run, Sandbox, called_functions, calls, edges};
+use crate::support::{Run, Sandbox, called_functions, calls, edges, have};
 
 #[test]
 fn it_keeps_exactly_the_slow_requests_whole_and_in_order() {
@@ -97,4 +97,48 @@ fn kept_calls_that_overlap_stay_whole() {
     let mut tenths: Vec<_> = whole.map(|(_, call)| call.duration().0 / 100_000_000).collect();
     tenths.sort();
     assert!(matches!(tenths[..], [.., (1..), (2..), (4..)]), "{tenths:?}");
+}
+
+#[test]
+fn the_count_is_exact_however_the_calls_nest_and_end() {
+    let mut compilers = vec!["g++", "--mode finstrument g++"];
+    compilers.extend(have("clang++").then_some("clang++"));
+    for compiler in compilers {
+        let sandbox = Sandbox::with_program(compiler, "production/awkward_calls.cpp");
+        for way in ["recursion", "exceptions", "jumps", "fibers", "threads"] {
+            let stderr =
+                sandbox.funtrace(&format!("run --slowest serve ./program {way}")).succeeds().stderr;
+            assert!(stderr.contains("the slowest of 10,000 calls"), "{compiler} {way}: {stderr}");
+            assert!(
+                edges(&sandbox.trace()).contains_key(&("serve", "slow_part")),
+                "{compiler} {way}"
+            );
+        }
+    }
+}
+
+#[test]
+fn several_functions_are_followed_at_once() {
+    let sandbox = Sandbox::with_program("gcc", "production/requests.c");
+    let stderr = sandbox
+        .funtrace("run --slowest handle_request --slowest stall ./program")
+        .succeeds()
+        .stderr;
+    assert!(
+        stderr.contains("40,000 calls to handle_request") && stderr.contains("3 calls to stall"),
+        "{stderr}"
+    );
+    let digest = sandbox.funtrace("digest funtrace.raw").succeeds().stdout;
+    assert!(
+        digest.contains("second_cause") && digest.contains("slowest calls to `stall` too"),
+        "{digest}"
+    );
+}
+
+#[test]
+fn the_rings_are_saved_if_the_function_is_never_called() {
+    let sandbox = Sandbox::with_program("g++", "production/awkward_calls.cpp");
+    let stderr = sandbox.funtrace("run --slowest never_called ./program plain").fails();
+    assert!(stderr.contains("no call to never_called was seen"), "{stderr}");
+    assert!(called_functions(&sandbox.trace()).contains("slow_part"));
 }

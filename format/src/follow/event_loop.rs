@@ -12,7 +12,8 @@ use zerocopy::{FromBytes, IntoBytes};
 /// A lesser wait takes over from a loop that the thread has been away from for this many ticks,
 /// which is some seconds. The program has then most likely moved on to another loop.
 const ABANDONED_TICKS: u64 = 1 << 34;
-/// It must also have been called this often in a row.
+/// It must also have been called this often in a row. That alone is enough against a loop that has
+/// made fewer rounds.
 const REPEATS_TO_TAKE_OVER: u64 = 8;
 
 /// A call to `epoll_wait`, `poll` or the like.
@@ -47,8 +48,8 @@ pub(super) struct EventLoop {
     /// The loop's wait. The stack pointer is 0 before the thread's first.
     stack: AtomicU64,
     epoll: AtomicU64,
-    /// 1 once there is good reason to believe that it is a loop.
-    is_confirmed: AtomicU64,
+    /// How often the thread has come back to it.
+    rounds: AtomicU64,
     /// The stack pointer of the latest nested wait, and how often in a row that was called.
     nested_stack: AtomicU64,
     nested_repeats: AtomicU64,
@@ -59,8 +60,9 @@ impl EventLoop {
         self.stack.load(Relaxed) != 0
     }
 
+    /// Whether there is good reason to believe that it is a loop. Nobody sets up `epoll` to wait once.
     pub fn is_confirmed(&self) -> bool {
-        self.is_confirmed.load(Relaxed) != 0
+        self.rounds.load(Relaxed) > 0 || self.epoll.load(Relaxed) != 0
     }
 
     /// `ticks_away` have passed since the loop's wait last returned.
@@ -70,7 +72,7 @@ impl EventLoop {
         let has_same_events = wait.epoll.is_some() && wait.epoll_word() == self.epoll.load(Relaxed);
         if wait.stack == stack || has_same_events {
             self.stack.store(wait.stack.max(stack), Relaxed);
-            self.is_confirmed.store(1, Relaxed);
+            self.rounds.store(self.rounds.load(Relaxed) + 1, Relaxed);
             self.nested_repeats.store(0, Relaxed);
             return WaitRole::SameLoop;
         }
@@ -79,11 +81,9 @@ impl EventLoop {
         if !outranks && !self.takes_over(wait, ticks_away) {
             return WaitRole::Nested;
         }
-        // Nobody sets up `epoll` to wait once.
-        let is_confirmed = wait.epoll.is_some() || !outranks;
         self.stack.store(wait.stack, Relaxed);
         self.epoll.store(wait.epoll_word(), Relaxed);
-        self.is_confirmed.store(is_confirmed.into(), Relaxed);
+        self.rounds.store((!outranks).into(), Relaxed);
         self.nested_repeats.store(0, Relaxed);
         WaitRole::NewLoop
     }
@@ -93,18 +93,20 @@ impl EventLoop {
         let is_repeat = self.nested_stack.swap(wait.stack, Relaxed) == wait.stack;
         let repeats = if is_repeat { self.nested_repeats.load(Relaxed) + 1 } else { 1 };
         self.nested_repeats.store(repeats, Relaxed);
-        repeats >= REPEATS_TO_TAKE_OVER && (ticks_away > ABANDONED_TICKS || !self.is_confirmed())
+        let rounds = self.rounds.load(Relaxed);
+        let is_weak = rounds < REPEATS_TO_TAKE_OVER || ticks_away > ABANDONED_TICKS;
+        (is_weak && repeats >= REPEATS_TO_TAKE_OVER) || (rounds == 0 && wait.epoll.is_some())
     }
 
     pub fn clear(&self) {
         self.stack.store(0, Relaxed);
         self.epoll.store(0, Relaxed);
-        self.is_confirmed.store(0, Relaxed);
+        self.rounds.store(0, Relaxed);
     }
 
     pub fn copy_from(&self, other: &EventLoop) {
         self.stack.store(other.stack.load(Relaxed), Relaxed);
         self.epoll.store(other.epoll.load(Relaxed), Relaxed);
-        self.is_confirmed.store(other.is_confirmed.load(Relaxed), Relaxed);
+        self.rounds.store(other.rounds.load(Relaxed), Relaxed);
     }
 }

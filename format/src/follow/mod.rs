@@ -42,6 +42,8 @@ pub struct FollowedCall {
     pub thread: u64,
     /// An address in the function. For a round, in the function that waits for events.
     pub address: u64,
+    /// The stack pointer at its start, or 0 if that is not known.
+    pub stack: u64,
     pub start: Position,
     /// Its time is [`Ticks::NEVER`] while the call runs.
     pub end: Position,

@@ -58,6 +58,8 @@ pub struct Progress {
     pub loads: AtomicU64,
     /// Counts the changes to [`Following::totals`] that leave the sum over all threads as it is.
     pub hand_ins: AtomicU64,
+    /// When the program last turned tracing off. A call that began earlier may have ended unseen.
+    pub disabled_at: AtomicU64,
     /// A bit for each function that has ended with a jump to another.
     pub tail_calls: AtomicU32,
     /// 1 once the process has run code that the tool had not looked at, and so may have missed calls.

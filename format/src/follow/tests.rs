@@ -133,6 +133,15 @@ fn an_ending_thread_hands_in_its_counts_and_those_of_its_destructors() {
 }
 
 #[test]
+fn a_call_that_ended_while_tracing_was_off_hides_no_deeper_one() {
+    let player = Player::new();
+    player.play(&[(Enter, 900)]);
+    player.process.progress.disabled_at.store(2, Relaxed);
+    player.play(&[(Enter, 500), (Return, 500)]);
+    assert_eq!(player.times(), [(2, 3)]);
+}
+
+#[test]
 fn another_run_of_the_tool_inherits_nothing() {
     let player = Player::new();
     player.play(&[(Enter, 900), (Return, 900), (Enter, 900)]);
@@ -168,9 +177,9 @@ fn epoll_outranks_poll_at_any_depth() {
 
 #[test]
 fn a_wait_at_start_up_is_no_event_loop() {
-    for epoll in [None, Some(3)] {
+    for (first, epoll) in [(None, None), (None, Some(3)), (Some(4), Some(3))] {
         let player = Player::new();
-        player.wait_after(0, 900, None);
+        player.wait_after(0, 900, first);
         player.wait_after(SECOND, 500, epoll);
         for _ in 0..20 {
             player.wait_after(5, 500, epoll);
@@ -191,7 +200,9 @@ fn a_loop_that_a_handler_runs_again_is_not_stalled() {
 #[test]
 fn a_deeper_loop_takes_over_from_one_that_was_left_long_ago() {
     let player = Player::new();
-    player.wait_after(0, 900, Some(3));
+    for _ in 0..10 {
+        player.wait_after(0, 900, Some(3));
+    }
     for _ in 0..20 {
         player.wait_after(SECOND, 500, Some(4));
     }

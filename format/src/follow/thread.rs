@@ -80,7 +80,8 @@ impl OpenCall {
         let time = Ticks(self.start.load(Acquire));
         let start = Position { time, index: self.index.load(Relaxed) };
         let address = self.address.load(Relaxed);
-        FollowedCall { function: function as u64, thread, address, start, end }
+        let stack = self.stack.load(Relaxed);
+        FollowedCall { function: function as u64, thread, address, stack, start, end }
     }
 
     fn words(&self) -> [&AtomicU64; 6] {
@@ -205,14 +206,16 @@ impl<'a> ThreadFollower<'a> {
     #[inline]
     fn on_entry(&self, function: usize, event: &RingEvent, index: u64) {
         let call = &self.thread.calls.open[function];
-        if !call.is_open() {
+        if !call.is_open()
+            || call.start.load(Relaxed) < self.process.progress.disabled_at.load(Relaxed)
+        {
             return call.open(event, index);
         }
         let stack = call.stack.load(Relaxed);
         if event.stack < stack {
             call.nested.store(call.nested.load(Relaxed) + 1, Relaxed);
         } else if event.stack == stack && event.kind == EventKind::Enter {
-            // The earlier call ended while tracing was off, so its duration is not known.
+            // The earlier call has ended unseen, so its duration is not known.
             call.open(event, index);
         } else {
             self.stop_counting(index);
@@ -340,6 +343,10 @@ impl<'a> ThreadFollower<'a> {
             WaitRole::Nested => {}
         }
         role != WaitRole::Nested
+    }
+
+    pub fn has_waited(&self) -> bool {
+        self.thread.calls.has_waited()
     }
 
     /// `event` is the return from the loop's wait.

@@ -43,13 +43,16 @@ impl Allowance {
         Allowance { burst, period, full_at: None }
     }
 
-    fn take(&mut self, now: Instant) -> bool {
+    /// `None` if no use is left.
+    fn full_after_one_more(&self, now: Instant) -> Option<Instant> {
         let full_at = self.full_at.map_or(now, |time| time.max(now)) + self.period;
-        let is_allowed = full_at <= now + self.period * self.burst;
-        if is_allowed {
-            self.full_at = Some(full_at);
-        }
-        is_allowed
+        (full_at <= now + self.period * self.burst).then_some(full_at)
+    }
+
+    fn take(&mut self, now: Instant) -> bool {
+        let full_at = self.full_after_one_more(now);
+        self.full_at = full_at.or(self.full_at);
+        full_at.is_some()
     }
 }
 
@@ -66,6 +69,11 @@ impl Default for RateLimit {
 }
 
 impl RateLimit {
+    /// Whether any call would be admitted now.
+    pub fn has_room(&self, now: Instant) -> bool {
+        self.ordinary.full_after_one_more(now).is_some()
+    }
+
     /// Whether to save a call that took `duration`. If not, it is counted as skipped.
     pub fn admit(&mut self, function: &str, duration: Duration, now: Instant) -> bool {
         let is_recent = |recent: &Recent| now.duration_since(recent.since) < MEMORY;

@@ -11,7 +11,9 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::siginfo;
-use rustix::process::{Pid, WaitId, WaitIdOptions, getpgid, getpgrp, getpid, getsid, waitid};
+// In a container our group's leader may be outside, and rustix cannot take the 0 that stands for it.
+use nix::unistd::{self, getpgid, getpgrp, getpid, getsid};
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use super::descriptors;
 use super::signals::Signals;
@@ -151,7 +153,7 @@ impl Child {
     }
 
     fn is_in_our_group(&self) -> bool {
-        getpgid(Some(Pid::from_child(&self.process))) == Ok(getpgrp())
+        getpgid(Some(unistd::Pid::from_raw(self.pid() as i32))) == Ok(getpgrp())
     }
 
     fn ask_witness(&mut self) -> SignalBits {
@@ -192,7 +194,24 @@ impl Child {
         }
     }
 
+    /// As a container's first process we inherit every orphan, and only we can wait for them. They
+    /// come to our main thread, so the children that our other threads wait for are not among these.
+    fn reap_orphans(&self) {
+        let children = std::fs::read_to_string("/proc/thread-self/children").unwrap_or_default();
+        let own = [Some(self.pid()), self.witness.as_ref().map(Witness::pid)];
+        let pids = children.split_whitespace().filter_map(|pid| pid.parse::<u32>().ok());
+        for pid in pids
+            .filter(|&pid| !own.contains(&Some(pid)))
+            .filter_map(|pid| Pid::from_raw(pid as i32))
+        {
+            let _ = waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOHANG);
+        }
+    }
+
     pub fn try_wait(&mut self) -> io::Result<Option<ExitStatus>> {
+        if process::id() == 1 {
+            self.reap_orphans();
+        }
         let status = self.process.try_wait()?;
         if let Some(status) = status {
             self.has_ended = true;

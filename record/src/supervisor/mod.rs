@@ -31,7 +31,7 @@ mod witness;
 pub use attached::{Detached, attach};
 pub use child::{Child, exit_code};
 pub use ending::{Backtrace, BacktraceFrame};
-pub use follow::FollowedFunction;
+pub use follow::{FollowedFunction, ensure_not_followed};
 pub use launch::Launch;
 pub use launched::{Outcome, run};
 pub use missed::{MissCause, ProcessName, ProcessNotice};

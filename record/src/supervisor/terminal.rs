@@ -14,7 +14,8 @@ impl SavedTerminal {
     /// `None` unless we are in the foreground of a terminal.
     pub fn save() -> Option<SavedTerminal> {
         let device = File::open("/dev/tty").ok()?;
-        if tcgetpgrp(&device) != Ok(getpgrp()) {
+        // In a container, our group's leader may be outside. The group then has no number.
+        if nix::unistd::getpgrp().as_raw() == 0 || tcgetpgrp(&device) != Ok(getpgrp()) {
             return None;
         }
         let modes = tcgetattr(&device).ok()?;

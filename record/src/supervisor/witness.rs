@@ -35,6 +35,10 @@ impl Witness {
         Some(Witness { process: command.spawn().ok()?, is_in_our_group })
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
     /// The signals that have reached the program directly since the last call.
     pub fn take_signals(&mut self, is_program_in_our_group: bool) -> SignalBits {
         let is_in_place = self.is_in_our_group == is_program_in_our_group;

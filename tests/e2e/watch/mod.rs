@@ -2,6 +2,8 @@
 //!
 //! A loaded machine makes ordinary calls slow too, so no test counts on there being no other incidents.
 
+mod deployments;
+mod long_runs;
 mod operations;
 mod triggers;
 
@@ -45,7 +47,7 @@ impl Drop for Job {
     }
 }
 
-/// `event_loop.c`, alone or under `watch`. Its stderr goes to the file `stderr`.
+/// A program that prints its pid, alone or under `watch`. Its stderr goes to the file `stderr`.
 struct Server {
     job: Job,
     answers: Lines<BufReader<ChildStdout>>,
@@ -87,6 +89,16 @@ impl Server {
     fn finish(mut self) -> Option<i32> {
         self.job.0.wait().unwrap().code()
     }
+}
+
+/// `watch -p`, once it is ready. Its stderr goes to the file `watch.err`.
+fn attach(sandbox: &Sandbox, server: &Server, arguments: &str) -> Job {
+    let mut watch = sandbox.funtrace(&format!("watch {arguments} -p {}", server.pid));
+    let job = Job(watch.stderr(File::create(sandbox.path("watch.err")).unwrap()).spawn().unwrap());
+    eventually("`watching`", || {
+        String::from_utf8_lossy(&sandbox.read("watch.err")).contains("watching").then_some(())
+    });
+    job
 }
 
 fn stderr(sandbox: &Sandbox) -> String {

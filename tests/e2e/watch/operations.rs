@@ -3,16 +3,6 @@
 use super::*;
 use crate::support::Run;
 
-/// `watch -p`, once it is ready. Its stderr goes to the file `watch.err`.
-fn attach(sandbox: &Sandbox, server: &Server, arguments: &str) -> Job {
-    let mut watch = sandbox.funtrace(&format!("watch {arguments} -p {}", server.pid));
-    let job = Job(watch.stderr(File::create(sandbox.path("watch.err")).unwrap()).spawn().unwrap());
-    eventually("`watching`", || {
-        String::from_utf8_lossy(&sandbox.read("watch.err")).contains("watching").then_some(())
-    });
-    job
-}
-
 fn count_of_cause(sandbox: &Sandbox, function: &str) -> usize {
     incidents(sandbox).iter().filter(|incident| cause(incident).contains(function)).count()
 }
@@ -30,6 +20,8 @@ fn it_attaches_is_killed_and_carries_on_in_the_same_folder() {
     server.run("qs");
 
     let mut second = attach(&sandbox, &server, "--over serve=200ms");
+    let refused = sandbox.funtrace(&format!("watch -d other -p {}", server.pid)).fails();
+    assert!(refused.contains("already being watched"), "{refused}");
     server.run("qbF");
     await_incident(&sandbox, |incident| cause(incident).contains("ask_backend"));
     await_incident(&sandbox, |incident| incident["pid"] != server.pid);

@@ -52,8 +52,12 @@ fn a_slow_call_is_saved_while_the_server_runs_and_opens_without_its_binary() {
 
 #[test]
 fn a_stall_is_seen_in_any_event_loop_and_any_link_mode() {
-    let mut builds =
-        vec![("gcc", "epoll"), ("gcc -static", "poll"), ("--link preload gcc", "select")];
+    let mut builds = vec![
+        ("gcc", "epoll"),
+        ("gcc", "poll"),
+        ("gcc -static", "epoll"),
+        ("--link preload gcc", "select"),
+    ];
     builds.extend(have("clang").then_some(("clang -Wno-everything -D_FORTIFY_SOURCE=2", "poll")));
     for (compiler, wait) in builds {
         let sandbox = Sandbox::with_program(compiler, "production/event_loop.c");
@@ -147,4 +151,32 @@ fn a_forked_worker_is_followed_from_its_first_call() {
         incident["pid"] != server.pid && cause(&incident).contains("rebuild_index"),
         "{incident}"
     );
+}
+
+#[test]
+fn a_pools_thread_that_has_used_poll_and_now_waits_for_work_is_not_stalled() {
+    let sandbox = with_server();
+    let mut server = Server::watched(&sandbox, "--stall 600ms ./program");
+    server.run("qw");
+    thread::sleep(Duration::from_millis(3000));
+    let pid = server.pid;
+    assert_eq!(server.finish(), Some(0));
+    assert!(
+        incidents(&sandbox).iter().all(|incident| incident["tid"] == pid),
+        "{}",
+        stderr(&sandbox)
+    );
+}
+
+#[test]
+fn a_slow_call_that_the_programs_end_cuts_short_is_an_incident() {
+    let sandbox = with_server();
+    let mut server = Server::watched(&sandbox, "--over serve=100ms ./program");
+    server.run("q");
+    server.send("H");
+    thread::sleep(Duration::from_millis(1000));
+    sandbox.command("kill").arg(server.pid.to_string()).succeeds();
+    await_incident(&sandbox, |incident| {
+        incident["running"] == true && cause(incident).contains("rebuild_index")
+    });
 }

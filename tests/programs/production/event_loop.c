@@ -4,6 +4,7 @@
 #include <funtrace.h>
 #include <poll.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,6 +37,21 @@ TRACED void ask_backend(int ms) {
 
 TRACED void *wait_to_be_cancelled(void *unused) {
     ask_backend(-1);
+    return unused;
+}
+
+TRACED void query_database(void) {
+    volatile char buffer[2048];
+    buffer[0] = 0;
+    for (int i = 0; i < 3; i++) ask_backend(1);
+    state += buffer[0];
+}
+
+TRACED void *work_once(void *unused) {
+    sem_t more_work;
+    sem_init(&more_work, 0, 0);
+    query_database();
+    sem_wait(&more_work);
     return unused;
 }
 
@@ -73,6 +89,7 @@ TRACED void dispatch(char command) {
     switch (command) {
     case 'q': for (int i = 0; i < 100; i++) serve('q'); break;
     case 'M': for (int i = 0; i < 300; i++) serve('m'); break;
+    case 'w': pthread_create(&thread, NULL, work_once, NULL); break;
     case 'F': in_child('s'); break;
     case 'C': in_child('c'); break;
     case 'x':

@@ -94,6 +94,7 @@ impl CallFinder {
             function,
             thread,
             address: call.address,
+            stack: call.stack,
             start: call.entry,
             end,
         })
@@ -149,6 +150,7 @@ impl OutermostCalls {
             function,
             thread,
             address,
+            stack: 0,
             start: span.start,
             end: span.end,
         });

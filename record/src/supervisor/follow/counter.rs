@@ -13,7 +13,7 @@ use funtrace_format::ring::RingHeader;
 use zerocopy::IntoBytes;
 
 use super::histogram::Histogram;
-use crate::process::Shared;
+use crate::process::{self, Live, Shared};
 
 /// How often the durations are read again if a thread handed its counts in meanwhile.
 const READ_ATTEMPTS: usize = 4;
@@ -25,6 +25,35 @@ pub struct Wishes {
     pub follower: u64,
     pub follows_rounds: bool,
     pub slow_ticks: [u64; FOLLOWED],
+}
+
+/// Linux's pids have this many bits.
+const PID_BITS: u32 = 22;
+
+/// A value for [`Wishes::follower`]. It holds our pid, so that others can tell whether we still run.
+pub fn new_follower_id() -> u64 {
+    process::now().0 << PID_BITS | u64::from(std::process::id())
+}
+
+/// The pid of the funtrace that has this id, if it is running.
+fn living_follower(id: u64) -> Option<u32> {
+    let pid = (id % (1 << PID_BITS)) as u32;
+    let name = std::fs::read(format!("/proc/{pid}/comm")).ok()?;
+    (pid != std::process::id() && name.starts_with(b"funtrace") && Live::is_running(pid))
+        .then_some(pid)
+}
+
+fn already_followed(pid: u32, follower: u32) -> String {
+    format!("process {pid} is already being watched, by the funtrace with pid {follower}")
+}
+
+/// A process has room for one follower's requests. Any other obstacle is left for attaching to find.
+pub fn ensure_not_followed(pid: u32) -> anyhow::Result<()> {
+    let follower = Live::open(pid).ok().and_then(|live| {
+        let request: Request = live.get(live.header().ok()?.following_place()?)?;
+        living_follower(request.follower.into_inner())
+    });
+    follower.map_or(Ok(()), |follower| Err(anyhow::Error::msg(already_followed(pid, follower))))
 }
 
 pub struct Counter {
@@ -66,6 +95,9 @@ impl Counter {
         let was_used = earlier_follower != 0 || request.loads_seen.into_inner() != 0;
         counter.is_inherited = earlier_follower == wishes.follower;
         if was_used && !counter.is_inherited {
+            if let Some(other) = living_follower(earlier_follower) {
+                return Err(io::Error::other(already_followed(process.pid, other)));
+            }
             counter.clear(process)?;
         }
         Ok(Some(counter))
@@ -74,6 +106,8 @@ impl Counter {
     /// Removes what an earlier run of the tool has left.
     fn clear(&mut self, process: &Shared) -> io::Result<()> {
         self.stop(process)?;
+        // Calls may have begun that it has not timed for us.
+        self.write(process, offset_of!(Following, progress.ran_ahead), 1u32.as_bytes())?;
         let totals = offset_of!(Following, totals);
         self.write(process, totals, &vec![0; size_of::<Following>() - totals])?;
         self.write(process, offset_of!(Following, progress.tail_calls), 0u32.as_bytes())?;

@@ -10,7 +10,7 @@ use funtrace_format::snapshot::Snapshot;
 use rustc_hash::FxHashMap;
 
 use super::capture::Capture;
-use super::counter::Wishes;
+use super::counter::{Wishes, new_follower_id};
 use super::function::FollowedFunction;
 use super::histogram::Histogram;
 use super::process::{Findings, FollowedProcess, read_rings};
@@ -64,7 +64,7 @@ impl Follower {
         let slow_ticks = [u64::MAX; FOLLOWED];
         Follower {
             functions,
-            wishes: Wishes { follower: process::now().0, follows_rounds, slow_ticks },
+            wishes: Wishes { follower: new_follower_id(), follows_rounds, slow_ticks },
             thoroughness,
             processes: FxHashMap::default(),
             ended_durations: Default::default(),
@@ -156,7 +156,8 @@ impl Follower {
         for function in (0..self.functions.len()).chain([ROUNDS]) {
             self.ended_durations[function].add_all(&followed.durations(process, function));
         }
-        if let Some(counter) = &mut followed.counter {
+        // The children of a process that has ended may have yet to inherit our request from it.
+        if let Some(counter) = followed.counter.as_mut().filter(|_| process.ended.is_none()) {
             // If this fails, the process has gone.
             let _ = counter.stop(process);
         }

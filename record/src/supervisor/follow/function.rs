@@ -5,7 +5,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use funtrace_decoder::names::FunctionName;
 use funtrace_format::clock::Ticks;
@@ -49,7 +49,8 @@ struct FileRange {
 }
 
 struct SearchedModule {
-    module: Arc<Module>,
+    /// It is weak so that a plugin which has gone can be forgotten.
+    module: Weak<Module>,
     /// A tail call comes before the range that contains it, so that it is found first.
     ranges: Vec<FileRange>,
 }
@@ -133,10 +134,10 @@ impl FollowedFunction {
     }
 
     fn unknown_function(&self) -> Failure {
-        let modules = self.searched.iter().map(|searched| &*searched.module);
+        let modules: Vec<_> = self.searched.iter().filter_map(|it| it.module.upgrade()).collect();
         Failure::UnknownFunction {
             name: self.name().to_owned(),
-            similar_names: similar_names(self.name(), modules),
+            similar_names: similar_names(self.name(), modules.iter().map(Arc::as_ref)),
         }
     }
 
@@ -159,10 +160,12 @@ impl FollowedFunction {
 
     /// Each module is searched only once.
     fn search_module(&mut self, module: &Arc<Module>) -> &[FileRange] {
-        let known = self.searched.iter().position(|searched| Arc::ptr_eq(&searched.module, module));
+        self.searched.retain(|searched| searched.module.strong_count() > 0);
+        let module_pointer = Arc::downgrade(module);
+        let known = self.searched.iter().position(|it| it.module.ptr_eq(&module_pointer));
         let position = known.unwrap_or_else(|| {
             let ranges = find_ranges(module, &self.name);
-            self.searched.push(SearchedModule { module: module.clone(), ranges });
+            self.searched.push(SearchedModule { module: module_pointer, ranges });
             self.searched.len() - 1
         });
         &self.searched[position].ranges

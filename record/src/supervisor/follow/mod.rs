@@ -15,12 +15,14 @@ mod function;
 mod histogram;
 mod overdue;
 mod pace;
+mod parked;
 mod process;
 mod scanner;
 mod suggestions;
 mod typical;
 
 pub use capture::Capture;
+pub use counter::ensure_not_followed;
 pub use follower::{Follower, Thoroughness};
 pub use function::FollowedFunction;
 pub use histogram::Histogram;

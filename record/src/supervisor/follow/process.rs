@@ -1,5 +1,6 @@
 //! One process whose functions are followed.
 
+use std::cell::RefCell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -19,6 +20,7 @@ use super::function::{FollowedFunction, LoadedRange};
 use super::histogram::Histogram;
 use super::overdue::OverdueRule;
 use super::pace::Pace;
+use super::parked::ParkedRounds;
 use super::scanner::{Loss, Scanner};
 use crate::probe::OverdueThread;
 use crate::process::Shared;
@@ -47,6 +49,9 @@ pub struct FollowedProcess {
     /// By serial number.
     threads: FxHashMap<u64, FollowedThread>,
     earlier_calls: Option<EarlierCalls>,
+    parked_rounds: ParkedRounds,
+    /// By function, the counts as they were last read from a process that will take them with it.
+    last_counts: RefCell<FxHashMap<usize, Histogram>>,
     /// By function, of the calls that we have found ourselves.
     scanned_durations: Vec<Histogram>,
     /// The latest end of a thread whose ring has since been freed.
@@ -94,6 +99,8 @@ impl FollowedProcess {
             counter,
             threads: FxHashMap::default(),
             earlier_calls: None,
+            parked_rounds: ParkedRounds::default(),
+            last_counts: RefCell::default(),
             scanned_durations: Vec::new(),
             last_freed_exit: Ticks(0),
             module_table: Vec::new(),
@@ -116,6 +123,8 @@ impl FollowedProcess {
         let now = process.now();
         let mut findings = Findings::default();
         let progress = self.counter.as_ref().and_then(|counter| counter.progress(process));
+        let disabled_at =
+            progress.as_ref().map_or(0, |progress| progress.disabled_at.load(Relaxed));
         let mut has_run_ahead = false;
         if let Some(progress) = progress {
             findings.tail_calls = progress.tail_calls.load(Relaxed);
@@ -165,6 +174,15 @@ impl FollowedProcess {
             }
         }
         self.drop_repeats(&mut findings);
+        findings
+            .running
+            .retain(|call| call.function == ROUNDS as u64 || call.start.time.0 >= disabled_at);
+        self.parked_rounds.remove_from(
+            &mut findings,
+            process,
+            &rings,
+            wishes.slow_ticks[ROUNDS] / 4,
+        );
         self.pace.end_look(&findings.running, wishes, process.header.rate());
         self.last_look = now;
         Ok(findings)
@@ -385,7 +403,15 @@ impl FollowedProcess {
     pub fn durations(&self, process: &Shared, function: usize) -> Histogram {
         let mut histogram = self.scanned_durations.get(function).cloned().unwrap_or_default();
         if let Some(counter) = &self.counter {
-            histogram.add_all(&counter.durations(process, function));
+            let counts = counter.durations(process, function);
+            if process.memfd().is_some() {
+                histogram.add_all(&counts);
+            } else {
+                let mut last_counts = self.last_counts.borrow_mut();
+                let last = last_counts.entry(function).or_default();
+                last.catch_up(&counts);
+                histogram.add_all(last);
+            }
         }
         histogram
     }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::Mode;
+use super::FileMode;
 use crate::Failure;
 use crate::process::{self, Shared};
 use crate::trace_file::TraceFile;
@@ -96,7 +96,7 @@ impl LastMoments {
     }
 }
 
-impl Mode for LastMoments {
+impl FileMode for LastMoments {
     fn add_process(&mut self, process: &Shared) {
         self.first_process.get_or_insert(process.id());
     }

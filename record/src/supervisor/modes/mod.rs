@@ -26,7 +26,7 @@ pub use watch::{OutputOptions, Watch, WatchOptions};
 pub use with_file::WithFile;
 
 /// A [`super::Mode`] that is given the file to write to, by [`WithFile`].
-pub trait Mode {
+pub trait FileMode {
     /// Whether threads must wait rather than overwrite events that have not been read.
     fn is_lossless(&self) -> bool {
         false

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Mode as FileMode;
+use super::FileMode;
 use crate::code::Modules;
 use crate::process::Shared;
 use crate::supervisor::Mode;

@@ -15,7 +15,7 @@ use funtrace_format::slot::WINDOWS;
 use funtrace_format::snapshot::Snapshot;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Mode;
+use super::FileMode;
 use crate::process::{self, ProcessId, Shared};
 use crate::supervisor::backoff::Backoff;
 use crate::supervisor::lossless::{self, LosslessReader};
@@ -224,7 +224,7 @@ impl EveryEvent {
     }
 }
 
-impl Mode for EveryEvent {
+impl FileMode for EveryEvent {
     fn is_lossless(&self) -> bool {
         true
     }

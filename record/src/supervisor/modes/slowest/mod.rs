@@ -16,7 +16,7 @@ use funtrace_format::follow::FollowedCall;
 use funtrace_format::settings::{FOLLOW_WAIT_MS, GC_MAX_AGE_MS, LOG_BUF_SIZE};
 use funtrace_format::snapshot::Snapshot;
 
-use super::Mode;
+use super::FileMode;
 use crate::process::{self, Shared};
 use crate::supervisor::follow::{FollowedFunction, Follower, Thoroughness};
 use crate::trace_file::TraceFile;
@@ -126,7 +126,7 @@ impl Slowest {
     }
 }
 
-impl Mode for Slowest {
+impl FileMode for Slowest {
     fn default_settings(&self) -> &[(&'static CStr, u64)] {
         &DEFAULT_SETTINGS
     }

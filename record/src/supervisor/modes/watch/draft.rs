@@ -33,6 +33,7 @@ pub struct IncidentDraft {
     pub durations: Histogram,
     /// The function as the user named it, if it is a followed one.
     pub followed_name: Option<String>,
+    pub warnings: Vec<String>,
 }
 
 /// What every incident of one `watch` has in common.
@@ -43,13 +44,8 @@ pub struct Origin {
 
 impl IncidentDraft {
     /// The line of the log, and the bytes of the file.
-    pub fn complete(
-        mut self,
-        origin: &Origin,
-        search: &Search,
-    ) -> anyhow::Result<(Incident, Vec<u8>)> {
-        let warnings = Vec::from_iter(self.trim_other_threads());
-        let mut bytes = self.encode(&warnings)?;
+    pub fn complete(self, origin: &Origin, search: &Search) -> anyhow::Result<(Incident, Vec<u8>)> {
+        let mut bytes = self.encode()?;
         let recording = Recording::from_bytes("the incident", bytes.clone())?;
         recording.write_symbols(search, &mut bytes)?;
         let selection = Selection { raw_timestamps: true, ..Selection::default() };
@@ -84,8 +80,8 @@ impl IncidentDraft {
         Ok(now.checked_sub(Duration::from_secs_f64(since_end) + duration)?)
     }
 
-    /// Drops the oldest events of the busiest other threads, and returns a warning if there were any.
-    fn trim_other_threads(&mut self) -> Option<String> {
+    /// Drops the oldest events of the busiest other threads, with a warning.
+    pub fn trim_other_threads(&mut self) {
         let caller = self.capture.call.thread;
         let threads = self.capture.snapshot.threads.iter_mut();
         let mut others: Vec<_> = threads.filter(|thread| thread.serial != caller).collect();
@@ -97,15 +93,17 @@ impl IncidentDraft {
             let share = (room / (count - position)).max(MIN_SLOTS_PER_THREAD);
             let excess = thread.slots.len().saturating_sub(share);
             thread.skip(excess);
+            thread.slots.shrink_to_fit();
             trimmed += usize::from(excess > 0);
             room = room.saturating_sub(thread.slots.len());
         }
         let threads = funtrace_analysis::text::units::counted(trimmed as u64, "busy thread");
-        (trimmed > 0)
-            .then(|| format!("to keep the incident small, it lacks the earlier calls of {threads}"))
+        self.warnings.extend((trimmed > 0).then(|| {
+            format!("to keep the incident small, it lacks the earlier calls of {threads}")
+        }));
     }
 
-    fn encode(&self, warnings: &[String]) -> anyhow::Result<Vec<u8>> {
+    fn encode(&self) -> anyhow::Result<Vec<u8>> {
         let Capture { call, window, snapshot, .. } = &self.capture;
         let rate = process::ticks_per_second(&snapshot.header);
         let capture_id = call.start.time.0;
@@ -120,7 +118,7 @@ impl IncidentDraft {
                     rate,
                     capture_id,
                     &self.durations,
-                    warnings,
+                    &self.warnings,
                 )?;
             }
             Trigger::Crash | Trigger::UnseenCrash => {

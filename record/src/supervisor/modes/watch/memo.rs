@@ -7,6 +7,7 @@ use funtrace_format::clock::Ticks;
 use funtrace_format::follow::{FOLLOWED, FollowedCall};
 use funtrace_format::registry::ProcessMemory;
 use funtrace_format::snapshot::Snapshot;
+use rustc_hash::FxHashSet;
 
 use crate::process::Shared;
 use crate::supervisor::follow::{Capture, Follower};
@@ -18,7 +19,7 @@ const LONGEST_PERIOD: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub struct ProcessMemo {
     /// The running calls that have had an incident.
-    hangs: Vec<FollowedCall>,
+    saved_hangs: FxHashSet<(u64, u64, Ticks)>,
     /// By function. A slow call may overwrite all the calls before it, so some are copied in advance.
     typical_calls: [Option<Arc<Snapshot>>; FOLLOWED],
     /// For a process whose rings will be gone if it crashes.
@@ -27,15 +28,21 @@ pub struct ProcessMemo {
     period: Duration,
 }
 
+fn identity(call: &FollowedCall) -> (u64, u64, Ticks) {
+    (call.thread, call.function, call.start.time)
+}
+
 impl ProcessMemo {
-    /// Takes the calls that hang now, and returns those that did not the last time.
-    pub fn replace_hangs(&mut self, hangs: Vec<FollowedCall>) -> Vec<FollowedCall> {
-        let identity = |call: &FollowedCall| (call.thread, call.function, call.start.time);
-        let is_new =
-            |call: &&FollowedCall| self.hangs.iter().all(|old| identity(old) != identity(call));
-        let new = hangs.iter().filter(is_new).copied().collect();
-        self.hangs = hangs;
-        new
+    /// Takes the calls that hang now, and returns those that have had no incident.
+    pub fn unsaved_hangs(&mut self, mut hangs: Vec<FollowedCall>) -> Vec<FollowedCall> {
+        let present: FxHashSet<_> = hangs.iter().map(identity).collect();
+        self.saved_hangs.retain(|hang| present.contains(hang));
+        hangs.retain(|call| !self.saved_hangs.contains(&identity(call)));
+        hangs
+    }
+
+    pub fn note_saved_hang(&mut self, call: &FollowedCall) {
+        self.saved_hangs.insert(identity(call));
     }
 
     pub fn typical_calls(&self, function: usize) -> Option<Arc<Snapshot>> {

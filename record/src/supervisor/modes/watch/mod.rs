@@ -7,10 +7,12 @@ mod draft;
 mod memo;
 mod writer;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, OsString};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use funtrace_format::chunk::Trigger;
@@ -20,6 +22,7 @@ use funtrace_format::settings::{FOLLOW_WAIT_MS, GC_MAX_AGE_MS, LOG_BUF_SIZE};
 use nix::sys::signal::Signal;
 use rustc_hash::FxHashMap;
 
+use crate::code::Modules;
 use crate::incidents::RateLimit;
 use crate::process::{self, ProcessId, Shared};
 use crate::supervisor::Mode;
@@ -27,7 +30,7 @@ use crate::supervisor::follow::{FollowedFunction, Follower, Histogram, Thoroughn
 use crate::{Failure, Notice, Notices, WatchNotice};
 use draft::IncidentDraft;
 use memo::ProcessMemo;
-use writer::{Counts, Writer};
+use writer::{Counts, ReportLimit, Writer};
 
 /// Rings are four times the usual size, so that a slow call's own callees are less likely to fill one.
 const DEFAULT_SETTINGS: [(&CStr, u64); 3] =
@@ -79,6 +82,7 @@ pub struct Watch {
     counted: Option<[Histogram; FOLLOWED]>,
     last_count: Instant,
     stage: Stage,
+    failure_reports: ReportLimit,
     ticks_per_second: u64,
     writer: Writer,
     notices: Notices,
@@ -92,7 +96,11 @@ enum Stage {
 
 impl Watch {
     /// Fails if incidents or metrics could not be written.
-    pub fn new(options: WatchOptions, notices: Notices) -> anyhow::Result<Watch> {
+    pub fn new(
+        options: WatchOptions,
+        modules: Arc<Modules>,
+        notices: Notices,
+    ) -> anyhow::Result<Watch> {
         let mut thresholds = [None; FOLLOWED];
         thresholds[ROUNDS] = options.stall;
         let mut functions = Vec::new();
@@ -115,8 +123,9 @@ impl Watch {
             counted: options.output.metrics.is_some().then(Default::default),
             last_count: Instant::now(),
             stage: Stage::NoProcessSince(Instant::now()),
+            failure_reports: ReportLimit::default(),
             ticks_per_second: 1,
-            writer: Writer::open(options.output, notices.clone())?,
+            writer: Writer::open(options.output, modules, notices.clone())?,
             notices,
         })
     }
@@ -135,25 +144,40 @@ impl Watch {
         self.follower.functions.get(function).map_or(EVENT_LOOP, FollowedFunction::name)
     }
 
-    /// Saves the process's new slow calls, and returns those that are running.
-    fn look(&mut self, process: &Shared, living: &[Shared]) -> anyhow::Result<Vec<FollowedCall>> {
+    /// Saves the process's new slow calls and hangs.
+    fn look(&mut self, process: &Shared, living: &[Shared]) -> anyhow::Result<()> {
         let mut findings = self.follower.look(process)?;
         self.announce(process);
         self.missed += findings.unlisted;
         let now = process.now();
         let is_hanging = |call: &FollowedCall| {
-            let limit =
-                self.thresholds[call.function as usize].map(|it| it.saturating_add(HANG_DELAY));
-            limit.is_some_and(|limit| now.since(call.start.time) > self.ticks(limit))
+            // A call that the end of its process has cut short will get no other incident.
+            let is_cut_short = process.ended.is_some() && call.function != ROUNDS as u64;
+            let delay = if is_cut_short && crash_signal(process).is_none() {
+                Duration::ZERO
+            } else {
+                HANG_DELAY
+            };
+            let threshold = self.thresholds[call.function as usize];
+            threshold
+                .is_some_and(|it| now.since(call.start.time) > self.ticks(it.saturating_add(delay)))
         };
         let hanging = findings.running.iter().copied().filter(is_hanging).collect();
-        let new_hangs = self.memos.entry(process.id()).or_default().replace_hangs(hanging);
+        for call in self.memos.entry(process.id()).or_default().unsaved_hangs(hanging) {
+            // A hang is not skipped. It is still there when the storm has eased.
+            if self.rate_limit.has_room(Instant::now()) && self.writer.has_room() {
+                self.memos.entry(process.id()).or_default().note_saved_hang(&call);
+                self.save_call(process, call, living)?;
+            }
+        }
         // If there are too many, the slowest are the ones to keep.
-        findings.slow.sort_by_key(|call| std::cmp::Reverse(call.ticks()));
-        for call in new_hangs.into_iter().chain(findings.slow) {
+        findings.slow.sort_by_key(|call| Reverse(call.ticks()));
+        for call in findings.slow {
             self.save_call(process, call, living)?;
         }
-        Ok(findings.running)
+        let functions = self.followed();
+        let memo = self.memos.entry(process.id()).or_default();
+        memo.refresh_if_due(&self.follower, process, functions, &findings.running)
     }
 
     fn save_call(
@@ -187,12 +211,17 @@ impl Watch {
             typical_calls: memo.typical_calls(function),
             durations: self.follower.durations(function, living),
             followed_name: (function != ROUNDS).then_some(name),
+            warnings: Vec::new(),
         });
         Ok(())
     }
 
     fn save_crash(&mut self, process: &Shared, signal: i32) -> anyhow::Result<()> {
         if !self.rate_limit.admit("(crash)", Duration::ZERO, Instant::now()) {
+            return Ok(());
+        }
+        if !self.writer.has_room() {
+            self.missed += 1;
             return Ok(());
         }
         let last_moments = self.follower.capture_moment(process, self.ticks(LEAD_OF_CRASH))?;
@@ -215,6 +244,7 @@ impl Watch {
             typical_calls: None,
             durations: Histogram::default(),
             followed_name: None,
+            warnings: Vec::new(),
         });
         Ok(())
     }
@@ -250,6 +280,10 @@ impl Watch {
     }
 }
 
+fn crash_signal(process: &Shared) -> Option<i32> {
+    process.exit_status?.signal().filter(|signal| !SIGNALS_TO_STOP.contains(signal))
+}
+
 impl Mode for Watch {
     fn default_settings(&self) -> &[(&'static CStr, u64)] {
         &DEFAULT_SETTINGS
@@ -269,10 +303,12 @@ impl Mode for Watch {
 
     fn poll(&mut self, living: &[Shared]) -> anyhow::Result<Duration> {
         for process in self.follower.due(living) {
-            let running = self.look(process, living)?;
-            let functions = self.followed();
-            let memo = self.memos.entry(process.id()).or_default();
-            memo.refresh_if_due(&self.follower, process, functions, &running)?;
+            // One process's trouble must not end the watch over the others.
+            if let Err(error) = self.look(process, living)
+                && self.failure_reports.allows_one()
+            {
+                self.notices.send(Notice::Failure(error.into()));
+            }
         }
         if matches!(self.stage, Stage::NoProcessSince(start) if start.elapsed() > SILENCE_TO_REPORT)
         {
@@ -286,9 +322,8 @@ impl Mode for Watch {
     }
 
     fn remove_process(&mut self, process: &Shared) -> anyhow::Result<()> {
-        let mut saved = self.look(process, std::slice::from_ref(process)).map(drop);
-        let signal = process.exit_status.and_then(|status| status.signal());
-        if let Some(signal) = signal.filter(|signal| !SIGNALS_TO_STOP.contains(signal)) {
+        let mut saved = self.look(process, std::slice::from_ref(process));
+        if let Some(signal) = crash_signal(process) {
             saved = saved.and(self.save_crash(process, signal));
         }
         self.follower.remove(process);

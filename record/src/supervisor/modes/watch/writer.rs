@@ -12,6 +12,7 @@ use funtrace_decoder::parallel;
 
 use super::OutputOptions;
 use super::draft::{IncidentDraft, Origin};
+use crate::code::Modules;
 use crate::incidents::{Folder, IncidentCommand, Metrics};
 use crate::process;
 use crate::{Notice, Notices, WatchNotice};
@@ -42,7 +43,11 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn open(options: OutputOptions, notices: Notices) -> anyhow::Result<Writer> {
+    pub fn open(
+        options: OutputOptions,
+        modules: Arc<Modules>,
+        notices: Notices,
+    ) -> anyhow::Result<Writer> {
         let own_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
         let metrics = options.metrics.map(Metrics::new);
         metrics.as_ref().map(Metrics::write).transpose()?;
@@ -50,6 +55,7 @@ impl Writer {
         let worker = Worker {
             folder: Folder::open(&options.folder, options.max_size)?,
             origin: Origin { host: options.host.unwrap_or_else(own_name), labels: options.labels },
+            modules,
             command_line: options.command,
             command: None,
             metrics,
@@ -57,8 +63,9 @@ impl Writer {
             skipped: 0,
             unsaved: 0,
             reported_skips: 0,
-            last_skip_report: None,
-            last_failure_report: None,
+            skip_reports: ReportLimit::default(),
+            save_failure_reports: ReportLimit::default(),
+            metrics_failure_reports: ReportLimit::default(),
             notices,
         };
         let (sender, receiver) = mpsc::channel();
@@ -84,7 +91,8 @@ impl Writer {
         self.waiting_drafts.load(Relaxed) < MAX_WAITING_DRAFTS
     }
 
-    pub fn save(&self, draft: IncidentDraft) {
+    pub fn save(&self, mut draft: IncidentDraft) {
+        draft.trim_other_threads();
         self.waiting_drafts.fetch_add(1, Relaxed);
         self.send(Job::Save(Box::new(draft)));
     }
@@ -113,6 +121,7 @@ impl Writer {
 struct Worker {
     folder: Folder,
     origin: Origin,
+    modules: Arc<Modules>,
     command_line: Option<std::ffi::OsString>,
     command: Option<IncidentCommand>,
     metrics: Option<Metrics>,
@@ -121,44 +130,50 @@ struct Worker {
     /// The incidents that could not be written.
     unsaved: u64,
     reported_skips: u64,
-    last_skip_report: Option<Instant>,
-    last_failure_report: Option<Instant>,
+    skip_reports: ReportLimit,
+    save_failure_reports: ReportLimit,
+    metrics_failure_reports: ReportLimit,
     notices: Notices,
 }
 
-/// Whether it is time for another report, in which case that is noted.
-fn is_time_to_report(last_report: &mut Option<Instant>) -> bool {
-    let is_time = last_report.is_none_or(|last| last.elapsed() >= REPORT_PERIOD);
-    if is_time {
-        *last_report = Some(Instant::now());
+/// Keeps a lasting trouble from flooding stderr.
+#[derive(Default)]
+pub struct ReportLimit(Option<Instant>);
+
+impl ReportLimit {
+    pub fn allows_one(&mut self) -> bool {
+        self.0.take_if(|last| last.elapsed() >= REPORT_PERIOD);
+        let is_allowed = self.0.is_none();
+        self.0.get_or_insert_with(Instant::now);
+        is_allowed
     }
-    is_time
 }
 
 impl Worker {
     fn serve(mut self, jobs: Receiver<Job>) {
         for job in jobs {
-            let done = match job {
+            match job {
                 Job::Save(draft) => {
-                    let saved = self.save(*draft);
+                    if let Err(error) = self.save(*draft)
+                        && self.save_failure_reports.allows_one()
+                    {
+                        self.notices.send(Notice::Failure(error.into()));
+                    }
                     self.waiting_drafts.fetch_sub(1, Relaxed);
-                    saved
                 }
                 Job::Count(counts) => self.count(counts),
-            };
-            if let Err(error) = done
-                && is_time_to_report(&mut self.last_failure_report)
-            {
-                self.notices.send(Notice::Failure(error.into()));
             }
         }
-        self.last_skip_report = None;
+        self.skip_reports = ReportLimit::default();
         self.report_skips();
     }
 
     fn save(&mut self, draft: IncidentDraft) -> anyhow::Result<()> {
         let followed_name = draft.followed_name.clone();
-        let completed = draft.complete(&self.origin, &process::search());
+        // A binary that is open has been parsed, and is still there after a deployment has replaced it.
+        let mut search = process::search();
+        search.opened.extend(self.modules.binaries());
+        let completed = draft.complete(&self.origin, &search);
         let saved = completed.and_then(|(incident, bytes)| {
             Ok((self.folder.save(incident.clone(), &bytes)?, incident))
         });
@@ -173,17 +188,18 @@ impl Worker {
             path: saved.path.clone(),
         }));
         // The command may read the metrics, so they come first.
-        let written = self.write_metrics();
-        if let Some(command_line) = self.command_line.take() {
-            self.command = Some(IncidentCommand::start(command_line, self.notices.clone())?);
+        self.write_metrics();
+        if let (Some(command_line), None) = (&self.command_line, &self.command) {
+            self.command =
+                Some(IncidentCommand::start(command_line.clone(), self.notices.clone())?);
         }
         if let Some(command) = &mut self.command {
             command.run(&saved);
         }
-        written
+        Ok(())
     }
 
-    fn count(&mut self, counts: Counts) -> anyhow::Result<()> {
+    fn count(&mut self, counts: Counts) {
         self.skipped = counts.skipped;
         self.report_skips();
         if let Some(metrics) = &mut self.metrics {
@@ -191,21 +207,24 @@ impl Worker {
                 metrics.add_calls(&function, calls);
             }
         }
-        self.write_metrics()
+        self.write_metrics();
     }
 
-    fn write_metrics(&mut self) -> anyhow::Result<()> {
-        let Some(metrics) = &mut self.metrics else { return Ok(()) };
+    fn write_metrics(&mut self) {
+        let Some(metrics) = &mut self.metrics else { return };
         metrics.set_skipped(self.skipped + self.unsaved);
-        metrics.write()
+        if let Err(error) = metrics.write()
+            && self.metrics_failure_reports.allows_one()
+        {
+            self.notices.send(Notice::Failure(error.into()));
+        }
     }
 
     fn report_skips(&mut self) {
-        if self.skipped > self.reported_skips && is_time_to_report(&mut self.last_skip_report) {
-            self.notices.send(Notice::Watch(WatchNotice::Skipped {
-                count: self.skipped - self.reported_skips,
-            }));
-            self.reported_skips = self.skipped;
+        let count = self.skipped + self.unsaved - self.reported_skips;
+        if count > 0 && self.skip_reports.allows_one() {
+            self.notices.send(Notice::Watch(WatchNotice::Skipped { count }));
+            self.reported_skips += count;
         }
     }
 }
