@@ -38,6 +38,9 @@ impl Forest {
     }
 
     pub fn root(&mut self, node: usize) -> usize {
+        if self.0[node].cost.is_none() {
+            return node;
+        }
         self.expose(node);
         let mut root = node;
         while let Some(nearer) = self.0[root].children[LEFT] {
@@ -56,6 +59,7 @@ impl Forest {
 
     /// Makes the node a root, and returns the cost of the edge that it had.
     pub fn cut(&mut self, node: usize) -> Option<Cost> {
+        self.0[node].cost?;
         self.expose(node);
         if let Some(nearer) = self.0[node].children[LEFT] {
             self.0[nearer].parent = None;
@@ -145,18 +149,27 @@ impl Forest {
         if let Some(inner) = inner {
             self.0[inner].parent = Some(parent);
         }
+        // The node now has the very subtree that its parent had.
+        self.0[node].least = self.0[parent].least;
         self.update(parent);
-        self.update(node);
     }
 
     fn update(&mut self, node: usize) {
-        let below = self.0[node].children.map(|child| self.0[child?].least);
-        self.0[node].least = below.into_iter().chain([self.0[node].cost]).flatten().min();
+        let mut least = self.0[node].cost;
+        for side in [LEFT, RIGHT] {
+            if let Some(child) = self.0[node].children[side]
+                && let Some(below) = self.0[child].least
+                && least.is_none_or(|least| below < least)
+            {
+                least = Some(below);
+            }
+        }
+        self.0[node].least = least;
     }
 
     fn push_down(&mut self, node: usize) {
-        let pending = std::mem::take(&mut self.0[node].pending);
-        if !pending.is_zero() {
+        if !self.0[node].pending.is_zero() {
+            let pending = std::mem::take(&mut self.0[node].pending);
             for child in self.0[node].children.into_iter().flatten() {
                 self.subtract_in_subtree(child, pending);
             }
