@@ -10,12 +10,14 @@ pub fn run() {
     let sandbox = Sandbox::new();
     let source = program("hot_calls.c");
     let floor = program("floor_hooks.s");
+    let notes = program("notes.c");
     let build = format!(
         "for mode in pg finstrument; do
              funtrace cc --mode $mode gcc -O2 -c '{source}'
              funtrace cc --mode $mode gcc -pthread hot_calls.o -o $mode
              gcc -pthread hot_calls.o '{floor}' -o $mode-floor
          done
+         funtrace cc gcc -O2 '{notes}' -o notes
          gcc -O2 -pthread '{source}' -o plain
          gcc -O2 -pthread -pg '{source}' -o profiled"
     );
@@ -38,6 +40,13 @@ pub fn run() {
         let sides =
             quickest(ROUNDS, [&|| hot(mode, ours), &|| hot(&format!("{mode}-floor"), floor)]);
         print_ratio(what, per_call(sides), "ns");
+    }
+    for length in [0, 16, 40, 96] {
+        let text = "x".repeat(length);
+        let note = || run(format!("./notes {CALLS} {text}").trim_end().to_owned());
+        let what = if length == 0 { "a number".to_owned() } else { format!("{length} bytes") };
+        let sides = quickest(ROUNDS, [&note, &|| hot("pg", "1")]);
+        print_ratio(&format!("a note of {what} / a call"), per_call(sides), "ns");
     }
     if have("uftrace") {
         let theirs = || run(format!("uftrace record --no-libcall --no-event ./profiled {CALLS} 1"));

@@ -19,6 +19,7 @@ mod notes;
 mod ordinary_user;
 mod outputs;
 mod plugins;
+mod probing;
 mod profiles;
 mod random_programs;
 mod reading_limits;

@@ -105,3 +105,8 @@ fn watch() {
         &["::deployments::", "::long_runs::", "any_link_mode", "a_hang_gets", "no_stall"],
     );
 }
+
+#[test]
+fn probing() {
+    rerun("probing::", &[]);
+}

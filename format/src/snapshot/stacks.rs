@@ -63,8 +63,8 @@ struct Stack {
 type Reading = Vec<(u64, u64)>;
 
 impl Stacks {
-    /// Reads the stacks before and after `copy_rings`. No events may be cut from the end of those
-    /// copies. If memory runs out, there are no stacks.
+    /// Reads the stacks before and after `copy_rings`. Events that are cut from the end of those
+    /// copies must not have left any frame that the rest are in. If memory runs out, there are no stacks.
     pub fn around<T>(
         process: &impl ProcessMemory,
         registry: Place,
@@ -92,6 +92,11 @@ impl Stacks {
             }
         }
         Ok(stacks)
+    }
+
+    /// Keeps the stacks of the threads with these serial numbers.
+    pub fn retain(&mut self, serials: &[u64]) {
+        self.0.retain(|stack| serials.contains(&stack.serial));
     }
 
     pub fn try_clone(&self) -> Result<Stacks, OutOfMemory> {

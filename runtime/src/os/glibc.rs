@@ -10,12 +10,19 @@ use crate::arch;
 
 /// Shows an environment variable, which is empty if it is not set. A setuid program has none.
 pub fn with_variable<T>(name: &CStr, read: impl FnOnce(&[u8]) -> T) -> T {
-    unsafe extern "C" {
-        fn secure_getenv(name: *const c_char) -> *const c_char;
-    }
     // SAFETY: the result is null or a string, and it is read before the program can change it.
     let value = unsafe { secure_getenv(name.as_ptr()).as_ref().map(|start| CStr::from_ptr(start)) };
     read(value.unwrap_or_default().to_bytes())
+}
+
+unsafe extern "C" {
+    fn secure_getenv(name: *const c_char) -> *const c_char;
+}
+
+/// Whether an environment variable is there, even if it is empty.
+pub fn has_variable(name: &CStr) -> bool {
+    // SAFETY: the name is a string, and the result is not read.
+    !unsafe { secure_getenv(name.as_ptr()) }.is_null()
 }
 
 /// A copy of an environment variable that is set and not empty.

@@ -21,7 +21,7 @@ use rustix::io::{Errno, Result};
 use rustix::net::SocketAddrUnix;
 use rustix::thread::futex;
 
-use crate::os::glibc::variable;
+use crate::os::glibc::{has_variable, variable};
 use crate::os::memory::{Region, Store};
 use crate::warn::{Cause, warn};
 use connection::{Connection, Wait};
@@ -40,9 +40,13 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    /// The one that the environment names, or else the nearest among our ancestors.
+    /// The one that the environment names, or else the nearest among our ancestors. An empty
+    /// variable asks for none.
     pub fn find() -> Option<Supervisor> {
-        Supervisor::parse(&variable(protocol::VARIABLE).or_else(ancestors::ask_for_address)?)
+        let is_set = has_variable(protocol::VARIABLE);
+        let address =
+            if is_set { variable(protocol::VARIABLE) } else { ancestors::ask_for_address() };
+        Supervisor::parse(&address?)
     }
 
     fn parse(variable: &[u8]) -> Option<Supervisor> {

@@ -22,6 +22,7 @@ fn a_slow_call_is_saved_while_the_server_runs_and_opens_without_its_binary() {
         ("running", json!(false)),
         ("host", json!("web-1")),
         ("labels", json!({"zone": "a=b"})),
+        ("notes", json!({"command": b's', "path": "/a\"b\n`c"})),
         ("pid", json!(server.pid)),
         ("tid", json!(server.pid)),
         ("thread", json!("program")),
@@ -45,7 +46,7 @@ fn a_slow_call_is_saved_while_the_server_runs_and_opens_without_its_binary() {
 
     fs::remove_file(sandbox.path("program")).unwrap();
     let digest = sandbox.funtrace("digest").arg(file_of(&incident)).succeeds().stdout;
-    assert!(digest.contains(cause(&incident)), "{digest}");
+    assert!(digest.contains(cause(&incident)) && digest.contains("web-1"), "{digest}");
     let trace = trace_of(&sandbox, &incident);
     assert!(calls(&trace).filter(|&(name, _)| name == "serve").count() > 3);
 }
@@ -115,6 +116,8 @@ fn a_call_that_overwrites_its_own_beginning_keeps_its_duration() {
     let mut server = Server::start(&sandbox, watch.env("FUNTRACE_LOG_BUF_SIZE", "16"));
     server.run("qo");
     let incident = await_incident(&sandbox, |incident| cause(incident).contains("overwritten"));
+    let trace = trace_of(&sandbox, &incident);
+    assert!(calls(&trace).any(|(name, call)| name == "main" && call.depth() == 0), "{incident}");
     assert!(milliseconds(&incident) >= 399 && incident["function"] == "serve", "{incident}");
 }
 

@@ -57,6 +57,8 @@ TRACED void *work_once(void *unused) {
 
 TRACED void serve(char command) {
     parse();
+    funtrace_note_number("command", command);
+    if (command == 's') funtrace_note("path", "/a\"b\n`c");
     if (command == 's') rebuild_index(400);
     if (command == 'h') rebuild_index(2800);
     if (command == 'H') rebuild_index(100000);

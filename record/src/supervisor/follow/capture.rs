@@ -8,10 +8,10 @@ use funtrace_format::registry::ProcessMemory;
 use funtrace_format::ring::RingExcerpt;
 use funtrace_format::schedule::TimeWindow;
 use funtrace_format::slot::{Slot, WINDOWS};
-use funtrace_format::snapshot::Snapshot;
+use funtrace_format::snapshot::{Snapshot, Stacks};
 
 use super::histogram::Histogram;
-use super::process::read_rings;
+use super::process::{read_rings, stack_windows};
 use crate::probe::{Probed, Prober};
 use crate::process::Shared;
 
@@ -39,35 +39,50 @@ impl Capture {
         prober: &Prober,
     ) -> anyhow::Result<Option<Capture>> {
         let from = Ticks(call.start.time.0.saturating_sub(lead));
-        let window = TimeWindow { from, to: call.end.time.min(process.now()) };
-        let mut excerpts = Vec::new();
-        let mut slots_needed = None;
         // The caller's ring matters most, so it is copied before any more of it is overwritten.
         let mut rings = read_rings(process);
         rings.sort_by_key(|ring| ring.serial != call.thread);
-        for ring in rings.iter().filter(|ring| ring.exited().is_none_or(|exit| exit >= from)) {
-            let is_caller = ring.serial == call.thread;
-            let first_wanted = ring.index_near(process, from).saturating_sub(CONTEXT_SLOTS);
-            let Some(mut excerpt) = RingExcerpt::read(process, ring.place, first_wanted)? else {
-                continue;
-            };
-            slots_needed = slots_needed.max(slots_to_reach(&excerpt, &call));
-            let first_kept = if is_caller && lead == 0 {
+        let copy_rings = || {
+            let window = TimeWindow { from, to: call.end.time.min(process.now()) };
+            let living = rings.iter().filter(|ring| ring.exited().is_none_or(|exit| exit >= from));
+            let copies = living.filter_map(|ring| {
+                let first_wanted = ring.index_near(process, from).saturating_sub(CONTEXT_SLOTS);
+                RingExcerpt::read(process, ring.place, first_wanted).transpose()
+            });
+            (window, copies.collect::<Result<Vec<_>, _>>())
+        };
+        // Without a lead, the capture is of the call alone and not of the calls around it.
+        let ((window, excerpts), mut stacks) = if lead > 0 {
+            process.with_stacks(copy_rings)
+        } else {
+            (copy_rings(), Stacks::default())
+        };
+        let mut excerpts = excerpts?;
+        let slots_needed =
+            excerpts.iter().filter_map(|excerpt| slots_to_reach(excerpt, &call)).max();
+        let windows = stack_windows(process);
+        let mut with_same_frames = Vec::new();
+        for excerpt in &mut excerpts {
+            let end = count_before(excerpt, Ticks(window.to.0.saturating_add(1)));
+            let first = if excerpt.serial == call.thread && lead == 0 {
                 call.start.index.saturating_sub(excerpt.first_index) as usize
             } else {
-                outermost_open_entry(&excerpt.slots[..count_before(&excerpt, from)])
+                outermost_open_entry(&excerpt.slots[..count_before(excerpt, from)])
             };
-            let end = count_before(&excerpt, Ticks(window.to.0.saturating_add(1)));
+            let first = first.min(end);
+            let stack_pointers = || excerpt.events(&windows).map(|event| event.stack);
+            if stack_pointers().skip(end).max() <= stack_pointers().take(end).skip(first).max() {
+                with_same_frames.push(excerpt.serial);
+            }
             excerpt.slots.truncate(end);
-            excerpt.skip(first_kept.min(end));
+            excerpt.skip(first);
             excerpt.slots.shrink_to_fit();
             excerpt.until = excerpt.until.min(window.to);
-            if !excerpt.slots.is_empty() {
-                excerpts.push(excerpt);
-            }
         }
+        excerpts.retain(|excerpt| !excerpt.slots.is_empty());
+        stacks.retain(&with_same_frames);
         let Some(snapshot) = process.snapshot_of(excerpts)? else { return Ok(None) };
-        let snapshot = snapshot.with_schedule(process, window)?;
+        let snapshot = Snapshot { stacks, ..snapshot }.with_schedule(process, window)?;
         let lacks_threads = last_freed_exit >= call.start.time;
         let caller = rings.iter().find(|ring| ring.serial == call.thread);
         let probed = caller.map(|ring| prober.probed(process.pid, ring.tid as u32, window));

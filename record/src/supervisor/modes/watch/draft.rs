@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use funtrace_analysis::digest::IncidentSummary;
 use funtrace_decoder::symbols::Search;
+use funtrace_decoder::trace::NoteValue;
 use funtrace_decoder::{Recording, Selection};
 use funtrace_format::buffer::padded;
 use funtrace_format::chunk::{self, IncidentInfo, Trigger};
@@ -44,7 +45,16 @@ pub struct Origin {
 
 impl IncidentDraft {
     /// The line of the log, and the bytes of the file.
-    pub fn complete(self, origin: &Origin, search: &Search) -> anyhow::Result<(Incident, Vec<u8>)> {
+    pub fn complete(
+        mut self,
+        origin: &Origin,
+        search: &Search,
+    ) -> anyhow::Result<(Incident, Vec<u8>)> {
+        let stored = &mut self.capture.snapshot.origin;
+        stored.host = origin.host.clone().into_bytes();
+        let labels = origin.labels.iter();
+        stored.labels =
+            labels.map(|(key, value)| (key.clone().into(), value.clone().into())).collect();
         let mut bytes = self.encode()?;
         let recording = Recording::from_bytes("the incident", bytes.clone())?;
         recording.write_symbols(search, &mut bytes)?;
@@ -53,6 +63,10 @@ impl IncidentDraft {
         let summary = IncidentSummary::of(&trace);
         let labels =
             origin.labels.iter().map(|(key, value)| (key.clone(), Value::Text(value.clone())));
+        let notes = summary.notes.into_iter().map(|(name, value)| match value {
+            NoteValue::Number(number) => (name, Value::Number(number)),
+            NoteValue::Text(text) => (name, Value::Text(text)),
+        });
         let incident = Incident {
             file: String::new(),
             time: self.start_time(Duration::from_nanos(summary.duration.0))?,
@@ -67,17 +81,19 @@ impl IncidentDraft {
             kind: summary.kind,
             cause: summary.paragraph,
             cause_key: summary.cause_key,
-            notes: BTreeMap::new(),
+            notes: notes.collect(),
         };
         Ok((incident, bytes))
     }
 
     /// The wall-clock time at `duration` before the end of the capture.
     fn start_time(&self, duration: Duration) -> anyhow::Result<Timestamp> {
-        let rate = process::ticks_per_second(&self.capture.snapshot.header);
-        let now = Timestamp::now();
-        let since_end = process::now().since(self.capture.window.to) as f64 / rate as f64;
-        Ok(now.checked_sub(Duration::from_secs_f64(since_end) + duration)?)
+        let Capture { snapshot, window, .. } = &self.capture;
+        let end =
+            snapshot.origin.unix_nanos(window.to, process::ticks_per_second(&snapshot.header));
+        let end =
+            end.map_or(Ok(Timestamp::now()), |nanos| Timestamp::from_nanosecond(nanos.into()))?;
+        Ok(end.checked_sub(duration)?)
     }
 
     /// Drops the oldest events of the busiest other threads, with a warning.
