@@ -76,8 +76,12 @@ impl IncidentSummary {
             summary.kind = cause.kind.clone();
             summary.cause_key = cause.key.clone();
         }
-        summary.cause_key =
-            format!("{} {}", summary.function.as_deref().unwrap_or(""), summary.cause_key);
+        // Which call of a stall is the longest can change while its cause does not.
+        let subject = match incident.trigger {
+            Trigger::Stall => "stall",
+            _ => summary.function.as_deref().unwrap_or(""),
+        };
+        summary.cause_key = format!("{subject} {}", summary.cause_key);
         IncidentSummary { paragraph: verdict.text.swap_remove(0), ..summary }
     }
 }

@@ -24,6 +24,21 @@ impl Budget {
         self.present_balance() < BURST * 0.75
     }
 
+    /// What is left is then kept for looks, and no census begins.
+
+    pub fn is_nearly_spent(&self) -> bool {
+        self.present_balance() < BURST * 0.4
+    }
+
+    /// How many times rarer looks should be, so that later calls get some too.
+    pub fn thrift(&self) -> u32 {
+        match (self.is_low(), self.is_nearly_spent()) {
+            (_, true) => 8,
+            (true, _) => 3,
+            _ => 1,
+        }
+    }
+
     fn present_balance(&self) -> f64 {
         (self.balance + self.updated.elapsed().as_secs_f64() * SHARE).min(BURST)
     }

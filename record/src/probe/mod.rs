@@ -43,7 +43,7 @@ use rounds::Rounds;
 use thread::Sources;
 
 /// When the budget runs low, what is left of it is saved for calls of this age.
-const AGE_WHEN_THRIFTY: Duration = Duration::from_millis(50);
+const AGE_WHEN_THRIFTY: Duration = Duration::from_millis(25);
 /// A capture waits for a last look at the threads for this long, or for half of its call's length.
 const LAST_LOOK_TIMEOUT: Duration = Duration::from_millis(100);
 
@@ -176,7 +176,7 @@ impl Shared {
                 |thread: &OverdueThread| min_age.saturating_sub(rate.between(thread.since, start));
             let too_young = overdue.extract_if(.., |thread| !until_old(thread).is_zero());
             let until_first_is_old = too_young.map(|thread| until_old(&thread)).min();
-            let until_next_look = rounds.run(&overdue, is_full, &self.history);
+            let until_next_look = rounds.run(&overdue, is_full, &budget, &self.history);
             next_round = until_next_look.into_iter().chain(until_first_is_old).min();
             let rest = budget.charge();
             let mut requests = lock(&self.requests);

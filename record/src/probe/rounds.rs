@@ -10,6 +10,7 @@ use std::time::Duration;
 use funtrace_format::clock::Ticks;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::budget::Budget;
 use super::contention::Census;
 use super::descriptors::Effort;
 use super::history::History;
@@ -88,10 +89,11 @@ impl Rounds {
         &mut self,
         overdue: &[OverdueThread],
         is_full: bool,
+        budget: &Budget,
         history: &Mutex<History>,
     ) -> Option<Duration> {
         let start = now();
-        self.choose_threads(overdue, start);
+        self.choose_threads(overdue, start, budget.thrift());
         let mut due: Vec<_> = (self.watched.iter())
             .map(|(&task, watched)| (watched.interest.role, self.next_look(watched), task))
             .filter(|&(_, next_look, _)| is_full || next_look <= start)
@@ -106,7 +108,10 @@ impl Rounds {
                 self.look_at(task, history);
             }
         }
-        self.take_census(is_full, history);
+        // A census that has begun is completed, or its cost would be wasted.
+        if self.census.is_some() || !budget.is_nearly_spent() {
+            self.take_census(is_full, budget, history);
+        }
 
         let oldest = overdue.iter().map(|thread| thread.since).min().unwrap_or(start);
         let mut history = lock(history);
@@ -127,11 +132,11 @@ impl Rounds {
         Ticks(last.0 + interval - interval / 8)
     }
 
-    fn choose_threads(&mut self, overdue: &[OverdueThread], time: Ticks) {
+    fn choose_threads(&mut self, overdue: &[OverdueThread], time: Ticks, thrift: u32) {
         let rate = self.sources.rate;
         let interest_in = |thread: &OverdueThread, role| {
             let age = rate.between(thread.since, time);
-            let interval = (age / LOOKS_PER_AGE).clamp(MIN_INTERVAL, MAX_INTERVAL);
+            let interval = (age * thrift / LOOKS_PER_AGE).clamp(MIN_INTERVAL, MAX_INTERVAL);
             Interest { role, age, interval }
         };
         let mut wanted: FxHashMap<Task, Interest> = FxHashMap::default();
@@ -213,7 +218,7 @@ impl Rounds {
         self.watched.insert(task, Watched { probe, interest, is_leaving });
     }
 
-    /// Counts the free samplers, and frees one if a more important thread needs it.
+    /// Counts the free samplers, and takes one from a thread that is asleep or less important.
     fn share_samplers(&mut self, probe: &ThreadProbe, role: Role) {
         let mut sampled: Vec<_> =
             self.watched.values_mut().filter(|it| it.probe.is_sampled()).collect();
@@ -221,8 +226,10 @@ impl Rounds {
             Sampler::limit().saturating_sub(sampled.len() + usize::from(probe.is_sampled()));
         if free == 0
             && !probe.is_sampled()
-            && !probe.is_waiting()
-            && let Some(lesser) = sampled.iter_mut().find(|other| other.interest.role > role)
+            && !probe.is_asleep()
+            && let Some(lesser) = sampled
+                .iter_mut()
+                .find(|other| other.probe.is_asleep() || other.interest.role > role)
         {
             lesser.probe.stop_sampling();
             free = 1;
@@ -231,7 +238,7 @@ impl Rounds {
     }
 
     /// Finds who has the CPUs of the threads that have had to wait for one.
-    fn take_census(&mut self, is_full: bool, history: &Mutex<History>) {
+    fn take_census(&mut self, is_full: bool, budget: &Budget, history: &Mutex<History>) {
         let rate = self.sources.rate;
         let important =
             || self.watched.iter().filter(|(_, it)| it.interest.role != Role::Bystander);
@@ -264,6 +271,7 @@ impl Rounds {
             contentions.into_iter().for_each(|(task, found)| history.add_contention(task, found));
         }
         self.watched.values_mut().for_each(|watched| watched.probe.starved = Duration::ZERO);
-        self.census = (!starved.is_empty()).then_some((census, starved));
+        let goes_on = !starved.is_empty() && !budget.is_nearly_spent();
+        self.census = goes_on.then_some((census, starved));
     }
 }

@@ -77,8 +77,12 @@ impl ThreadProbe {
         self.last.map(|look| look.time)
     }
 
+    pub fn is_asleep(&self) -> bool {
+        self.sleep.is_some()
+    }
+
     pub fn is_waiting(&self) -> bool {
-        self.sleep.is_some() || self.is_spinning
+        self.is_asleep() || self.is_spinning
     }
 
     pub fn awaited(&self) -> Option<&Party> {

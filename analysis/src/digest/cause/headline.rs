@@ -3,6 +3,7 @@
 use super::compare::Change;
 use super::explain::{Cause, Finding};
 use super::probed::{Doing, Probed};
+use crate::digest::threads::Activity;
 
 /// Probing that saw less than this share of a frame may have missed the cause.
 const LEADING_SHARE: f64 = 0.25;
@@ -54,8 +55,15 @@ impl Cause {
                 let is_plain = probed.main().doing == Doing::Running || probed.main().is_repeated;
                 let by_calls =
                     first.filter(|_| is_plain && self.leading_probe().is_none()).map(Finding::kind);
-                let traced = first.and_then(|finding| finding.path.last()).map(String::as_str);
+                let traced = first.and_then(Finding::innermost);
                 (by_calls.unwrap_or_else(|| probed.kind().to_owned()), probed.key(traced))
+            }
+            // One incident of a cause may be probed and the next not, so running code has one key.
+            (None, Some(finding)) if finding.state == Activity::Running => {
+                (finding.kind(), format!("running {}", finding.innermost().unwrap_or_default()))
+            }
+            (None, Some(finding)) if finding.change == Change::WaitingForCpu => {
+                (finding.kind(), finding.kind())
             }
             (None, Some(finding)) => (finding.kind(), finding.cause_key()),
             (None, None) => ("unexplained".to_owned(), String::new()),
@@ -64,6 +72,10 @@ impl Cause {
 }
 
 impl Finding {
+    fn innermost(&self) -> Option<&str> {
+        self.hot_spot.as_ref().map(|spot| &spot.name).or(self.path.last()).map(String::as_str)
+    }
+
     fn names(&self, function: &str) -> bool {
         self.path
             .iter()

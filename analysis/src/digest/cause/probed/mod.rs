@@ -10,7 +10,7 @@ mod survey;
 mod waker;
 
 use funtrace_decoder::probe::{LockKind, Party, TargetKind};
-use funtrace_decoder::trace::Nanos;
+use funtrace_decoder::trace::{Call, Nanos, Notes};
 use serde::Serialize;
 
 use crate::digest::FramedTrace;
@@ -159,9 +159,11 @@ impl Probed {
             doing if doing.is_computing() => {
                 // How deep the samples agree differs from one frame to the next.
                 let depth = place.path.iter().rposition(|name| Some(name.as_str()) == traced);
-                let below = place.path.get(depth.unwrap_or(0) + 1);
-                below.map_or(function, String::as_str).to_owned()
+                let below = place.path.get(depth.unwrap_or(0) + 1).map(String::as_str);
+                traced.filter(|_| depth.is_none()).or(below).unwrap_or(function).to_owned()
             }
+            // The function that waits is often a wrapper, which every wait goes through.
+            Doing::Lock { .. } => place.path[place.path.len().saturating_sub(2)..].join(" "),
             _ => function.to_owned(),
         };
         format!("{} {subject}", self.kind()).trim_end().to_owned()
@@ -178,6 +180,15 @@ fn is_deadlock(cycle: &[Step]) -> bool {
     cycle[1..].iter().all(|step| step.link == Link::Holder)
         && cycle.iter().all(|step| !step.parts[0].is_repeated)
         && first_end - last_start >= MIN_SEEN
+}
+
+/// The calls that lasted through most of a range, the outermost first. A busy thread's earlier
+/// events are often lost, so a call whose entry is lost needs to have less of it.
+fn lasting_calls<'a>(track: &'a Track, range: TimeRange) -> impl Iterator<Item = &'a Call> {
+    track.calls_during(range).filter(move |call| {
+        let divisor = if call.notes().contains(Notes::ENTRY_LOST) { 8 } else { 2 };
+        TimeRange::of(call).clip(range).length().0 > range.length().0 / divisor
+    })
 }
 
 fn track_of<'a>(framed: &'a FramedTrace, tid: u64) -> Option<&'a Track<'a>> {

@@ -1,12 +1,12 @@
 //! Where in the code a thread was, from its sampled stacks or else from its traced calls.
 
 use funtrace_decoder::probe::Sighting;
-use funtrace_decoder::trace::{FunctionId, Nanos, SourceLine};
+use funtrace_decoder::trace::{FunctionId, Nanos, Notes, SourceLine};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 use super::survey::{Weighted, heaviest, range_of, tally};
-use super::track_of;
+use super::{lasting_calls, track_of};
 use crate::digest::FramedTrace;
 use crate::digest::time_range::TimeRange;
 use crate::digest::track::Track;
@@ -17,6 +17,7 @@ const DOMINANT_SHARE: f64 = 0.6;
 /// Its callees are told of if they have this share.
 const NOTABLE_SHARE: f64 = 0.2;
 const MIN_SAMPLES: usize = 3;
+const CALLERS_OF_A_JOB: usize = 2;
 /// A sample in one of these belongs to the function that called it.
 const HOOKS: [&str; 4] = ["__fentry__", "__return__", "__cyg_profile_func_", "funtrace_"];
 
@@ -80,10 +81,19 @@ impl<'a> Places<'a> {
         heaviest(stacks).map(|(stack, _)| self.place(&stack)).unwrap_or_default()
     }
 
-    pub fn of_traced_calls(&self, range: TimeRange) -> Place {
-        let mut calls = self.track.map(|track| track.stack_at(range.middle())).unwrap_or_default();
-        calls.retain(|call| TimeRange::of(call).clip(range).length().0 > range.length().0 / 2);
-        self.place(&calls.iter().map(|call| self.spot(call.function, None)).collect::<Vec<_>>())
+    /// Improves the place of a thread that another waited for during `range`, by its traced calls.
+    pub fn refine(&self, place: &mut Place, range: TimeRange) {
+        let calls: Vec<_> =
+            self.track.into_iter().flat_map(|it| lasting_calls(it, range)).collect();
+        if place.path.is_empty() && place.library_call.is_none() {
+            *place =
+                self.place(&calls.iter().map(|it| self.spot(it.function, None)).collect::<Stack>());
+        }
+        // A long path begins with the thread's main loop, which says less than the job in it.
+        let job = calls.iter().find(|call| !call.notes().contains(Notes::RUNNING));
+        let job = job.map(|call| &self.framed.trace[call.function].name);
+        let depth = place.path.iter().position(|name| Some(name) == job).unwrap_or(0);
+        place.path.drain(..depth.saturating_sub(CALLERS_OF_A_JOB));
     }
 
     pub fn of_samples(&self, running: &[Weighted]) -> Place {
@@ -183,6 +193,8 @@ impl<'a> Places<'a> {
 
         // A sampled stack may lack its outer frames, and has those around the frame.
         let mut stack = self.traced(sighting.seen);
+        let is_whole = sampled.first().is_some_and(|outermost| !outermost.is_own)
+            && sampled.iter().any(|spot| spot.is_own);
         stack.retain(|spot| spot.is_own);
         sampled.retain(|spot| spot.is_own);
         let common = stack.iter().enumerate().find_map(|(depth, traced)| {
@@ -192,7 +204,7 @@ impl<'a> Places<'a> {
             Some((depth, _)) if self.frame.is_none() => (depth, 0),
             common => common.unwrap_or((stack.len(), 0)),
         };
-        stack.truncate(traced_depth);
+        stack.truncate(if is_whole { 0 } else { traced_depth });
         stack.extend(&sampled[sampled_depth..]);
         stack.extend(library_call);
         stack

@@ -24,9 +24,10 @@ pub struct Detail {
 
 impl Detail {
     /// From the most to the least.
-    pub const LEVELS: [Detail; 4] = [
+    pub const LEVELS: [Detail; 5] = [
         Detail { functions: 6, name_width: 70, parts: 2, steps: 8 },
-        Detail { functions: 4, name_width: 50, parts: 1, steps: 8 },
+        Detail { functions: 6, name_width: 40, parts: 1, steps: 8 },
+        Detail { functions: 4, name_width: 40, parts: 1, steps: 8 },
         Detail { functions: 2, name_width: 40, parts: 1, steps: 4 },
         Detail { functions: 1, name_width: 28, parts: 1, steps: 3 },
     ];
@@ -42,6 +43,10 @@ impl Probed {
         let skipped = self.chain.len().saturating_sub(detail.steps);
         for (position, pair) in self.chain.windows(2).enumerate() {
             if skipped == 0 || position == 0 || position > skipped {
+                // The end of the chain is the cause, and needs the room more than a thread on the way.
+                let is_last = position + 2 == self.chain.len();
+                let functions = if is_last { detail.functions } else { detail.functions.min(2) };
+                let writer = Writer { detail: Detail { functions, ..detail }, ..writer };
                 text += &format!(". {}", writer.step(&pair[0], &pair[1]));
             } else if position == 1 {
                 text += &format!(
@@ -138,7 +143,7 @@ impl Writer<'_> {
             Link::LongestHolder => format!("That changed hands, and was held for longest by {who}"),
             Link::Waker => format!("The {noun} was ended by {who}"),
             Link::GuessedWaker => {
-                format!("Judging by the timing, the {noun} was probably ended by {who}")
+                format!("By the timing, the {noun} was probably ended by {who}")
             }
         };
         let is_notable = |part: &&Part| part.doing != Doing::Unseen || !part.place.path.is_empty();
@@ -264,8 +269,9 @@ impl Writer<'_> {
         steps.dedup();
         let kept = self.detail.functions;
         if steps.len() > kept {
-            let ellipsis = (kept > 1).then(|| "…".to_owned());
-            steps.splice(kept / 2..steps.len() - kept.div_ceil(2), ellipsis);
+            let ellipsis = (kept > 2).then(|| "…".to_owned());
+            let outer = if kept > 2 { kept / 2 } else { 0 };
+            steps.splice(outer..steps.len() - (kept - outer), ellipsis);
         }
         if let (Some(last), Some(line)) = (steps.last_mut(), &place.line) {
             let line = shorten(line.rsplit('/').next().unwrap_or_default(), self.detail.name_width);

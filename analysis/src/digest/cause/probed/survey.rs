@@ -124,10 +124,11 @@ impl Survey {
     pub fn of_other(framed: &FramedTrace, tid: u64, times: &TimeSet) -> Survey {
         let places = Places::new(framed, tid, None);
         let mut survey = Survey::new(framed, tid, times, &places, |_| true);
-        if survey.parts.is_empty()
-            && let Some(longest) = times.ranges().max_by_key(|range| range.length())
-        {
-            survey.parts.push(Part::new(Doing::Unseen, 0, places.of_traced_calls(longest)));
+        if survey.parts.is_empty() {
+            survey.parts.push(Part::new(Doing::Unseen, 0, Place::default()));
+        }
+        if let Some(longest) = times.ranges().max_by_key(|range| range.length()) {
+            places.refine(&mut survey.parts[0].place, longest);
         }
         survey
     }

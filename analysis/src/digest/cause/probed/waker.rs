@@ -4,14 +4,15 @@
 //! wait and stopped doing it as the wait ended. If several did, none is named unless one stands out.
 
 use std::cmp::Reverse;
+use std::hash::Hash;
 
 use funtrace_decoder::probe::{Party, ProbedThread, Sighting, State, TargetKind};
 use funtrace_decoder::thread_states::Waker;
-use funtrace_decoder::trace::{FunctionId, Nanos, Notes};
+use funtrace_decoder::trace::{Nanos, Notes};
 use rustc_hash::FxHashSet;
 
 use super::survey::{Doing, Part, Stretch, heaviest, range_of, tally};
-use super::{Link, track_of};
+use super::{Link, lasting_calls, track_of};
 use crate::digest::FramedTrace;
 use crate::digest::frames::Frame;
 use crate::digest::time_range::TimeRange;
@@ -63,7 +64,10 @@ pub fn find(
     let ending = Ending {
         wait: range.clip(frame.range),
         earliest: seen - Nanos(range.length().0 / MARGIN_DIVISOR),
-        latest: next_look.unwrap_or(frame.range.end).max(range.end).min(frame.range.end),
+        latest: [next_look.map(|time| time.max(range.end)), recorded_end(framed, waiter.tid, seen)]
+            .into_iter()
+            .flatten()
+            .fold(frame.range.end, Nanos::min),
     };
     let own_wait = main_sighting(own, ending.wait)?;
     let traced = framed.tracks.iter().map(|track| track.thread);
@@ -87,6 +91,16 @@ fn has_waker(part: &Part, waiter: &Party) -> bool {
         _ => false,
     };
     is_internal && !part.is_repeated
+}
+
+/// By when the thread's states or its traced calls show a wait to be over that was seen at `time`.
+fn recorded_end(framed: &FramedTrace, tid: u64, time: Nanos) -> Option<Nanos> {
+    let track = track_of(framed, tid)?;
+    let moment = TimeRange { start: time, end: time + Nanos(1) };
+    let mut sleeps =
+        track.waits_during(moment).filter(|it| matches!(it.kind, WaitKind::Asleep { .. }));
+    let call_end = track.stack_at(time).last().map(|call| call.end);
+    sleeps.next().map(|sleep| sleep.range.end).into_iter().chain(call_end).min()
 }
 
 fn recorded_waker<'a>(framed: &'a FramedTrace, tid: u64, range: TimeRange) -> Option<&'a Waker> {
@@ -114,10 +128,9 @@ fn suspect<'a>(
     thread: Party,
     ending: &Ending,
 ) -> Option<Suspect<'a>> {
-    let calls = track_of(framed, thread.tid).map(|track| track.stack_at(ending.wait.middle()));
-    let call = calls.into_iter().flatten().find(|call| {
-        TimeRange::of(call).clip(ending.wait).length().0 > ending.wait.length().0 / 2
-            && (ending.earliest..=ending.latest).contains(&call.end)
+    let track = track_of(framed, thread.tid);
+    let call = track.into_iter().flat_map(|track| lasting_calls(track, ending.wait)).find(|call| {
+        (ending.earliest..=ending.latest).contains(&call.end)
             && !call.notes().contains(Notes::RUNNING)
     });
     let traced = call.map(|call| (TimeRange::of(call).clip(frame.range).length(), call.end));
@@ -131,45 +144,44 @@ fn suspect<'a>(
     )
 }
 
-/// Something that holds of a thread for a time.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Feature {
-    Running,
-    /// The sleep that began at this time.
-    Sleep(Nanos),
-    In(FunctionId),
+/// Whether something that held of the thread throughout the wait had ceased by the next look: that
+/// it ran, that it was in one sleep, or that it was in some function.
+fn has_moved_on(framed: &FramedTrace, thread: &ProbedThread, ending: &Ending) -> bool {
+    let early = TimeRange { end: ending.earliest, ..ending.wait };
+    let during: Vec<&Sighting> = thread.during(early.start, early.end).iter().collect();
+    let later = || thread.sightings.iter().filter(|sighting| sighting.seen >= ending.latest);
+    let sleep_start =
+        |sighting: &Sighting| [(!sighting.state.is_running()).then_some(sighting.from)];
+    let functions = |sighting: &Sighting| {
+        framed.trace.probes.stack(sighting).map(|frame| frame.function).collect::<FxHashSet<_>>()
+    };
+    // A thread that is in the kernel gives no samples.
+    let has_stack = |sighting: &&Sighting| sighting.stack.is_some();
+    let with_stacks: Vec<&Sighting> = during.iter().copied().filter(has_stack).collect();
+    has_ceased(&during, later().next(), early, sleep_start)
+        || has_ceased(&with_stacks, later().take(2).find(has_stack), early, functions)
 }
 
-/// Whether something that held of the thread throughout the wait had ceased by the next look.
-fn has_moved_on(framed: &FramedTrace, thread: &ProbedThread, ending: &Ending) -> bool {
-    let features = |sighting: &Sighting| {
-        let state = if sighting.state.is_running() {
-            Feature::Running
-        } else {
-            Feature::Sleep(sighting.from)
-        };
-        let functions =
-            framed.trace.probes.stack(sighting).map(|frame| Feature::In(frame.function));
-        functions.chain([state]).collect::<FxHashSet<_>>()
-    };
-    let Some(after) = thread.sightings.iter().find(|sighting| sighting.seen >= ending.latest)
-    else {
-        return false;
-    };
-    let early = TimeRange { end: ending.earliest, ..ending.wait };
-    let during = thread.during(early.start, early.end);
-    let time = |sighting| range_of(sighting).clip(early).length().0;
-    let seen: u64 = during.iter().map(time).sum();
-    let votes =
-        during.iter().flat_map(|it| features(it).into_iter().map(|feature| (feature, time(it))));
-    let mut lasting =
-        tally(votes).into_iter().filter(|it| it.1 as f64 >= seen as f64 * SAMPLED_SHARE);
-    let later = features(after);
-    let has_ceased = |feature| match feature {
-        Feature::In(_) if after.stack.is_none() => false,
-        _ => !later.contains(&feature),
-    };
-    seen > early.length().0 / 2 && lasting.any(|(feature, _)| has_ceased(feature))
+/// Whether `after` lacks a feature that nearly all of the sightings in `range` have.
+fn has_ceased<Features: IntoIterator<Item: Eq + Hash>>(
+    during: &[&Sighting],
+    after: Option<&Sighting>,
+    range: TimeRange,
+    features: impl Fn(&Sighting) -> Features,
+) -> bool {
+    let Some(after) = after else { return false };
+    let remaining: FxHashSet<_> = features(after).into_iter().collect();
+    let time = |sighting: &Sighting| range_of(sighting).clip(range).length().0;
+    let seen: u64 = during.iter().map(|sighting| time(sighting)).sum();
+    let votes = during.iter().flat_map(|sighting| {
+        let time = time(sighting);
+        features(sighting).into_iter().map(move |feature| (feature, time))
+    });
+    let is_lasting = |weight: u64| weight as f64 >= seen as f64 * SAMPLED_SHARE;
+    seen > range.length().0 / 3
+        && tally(votes)
+            .iter()
+            .any(|(feature, weight)| is_lasting(*weight) && !remaining.contains(feature))
 }
 
 /// Whether the other thread waited for the same thing, or for a thread that was itself waiting.
@@ -189,11 +201,14 @@ fn choose(mut suspects: Vec<Suspect>, end: Nanos) -> Option<Party> {
     let holders: Vec<u64> =
         suspects.iter().filter_map(|it| Some(it.sighting?.state.awaited()?.tid)).collect();
     suspects.retain(|suspect| !holders.contains(&suspect.thread.tid));
-    // A thread that was idle is more likely to have been woken by the same event.
-    prefer(&mut suspects, |suspect| {
+    // A thread that was idle is more likely to have been woken by the same event, or by the waiter.
+    // Samples cannot tell which of the two woke first.
+    let is_idle = |suspect: &Suspect| {
         let state = suspect.sighting.map(|sighting| &sighting.state);
-        !matches!(state, Some(State::Lock(lock)) if lock.holder.is_none())
-    });
+        matches!(state, Some(State::Lock(lock)) if lock.holder.is_none())
+    };
+    suspects.retain(|suspect| suspect.traced.is_some() || !is_idle(suspect));
+    prefer(&mut suspects, |suspect| !is_idle(suspect));
     prefer(&mut suspects, |suspect| suspect.traced.is_some());
     suspects.sort_by_key(|suspect| Reverse(suspect.traced));
     let stands_out = match &suspects[..] {
