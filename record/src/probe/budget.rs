@@ -25,7 +25,6 @@ impl Budget {
     }
 
     /// What is left is then kept for looks, and no census begins.
-
     pub fn is_nearly_spent(&self) -> bool {
         self.present_balance() < BURST * 0.4
     }
