@@ -49,6 +49,8 @@ fn main() {
     }
     archive("libfuntrace_interpose_libc.a", &[&interpose_libc]);
     archive("libfuntrace_common_names.a", &common_names.each_ref());
+    let aliases = COMMON_NAMES.map(|group| assemble("alias", &[group]));
+    archive("libfuntrace_common_names_static.a", &aliases.each_ref());
     archive("libfuntrace_bare.a", &[&assemble("stub", &["BARE"]), &wrap_gprof]);
     run(Command::new("cc")
         .args(["-shared", "-Wl,-soname,libfuntrace.so,-z,now,-z,nodelete,-z,defs,--gc-sections"])

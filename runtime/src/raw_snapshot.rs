@@ -49,19 +49,18 @@ impl RawSnapshot {
         }
     }
 
-    /// Replaces the contents. This makes no system call if its memory suffices, except to read the
-    /// stacks for a snapshot of whole rings.
-    pub fn take(&mut self, table: &RingTable, since: Ticks) -> Result<(), OutOfMemory> {
-        let wants_stacks =
-            since == Ticks(0) && table.lock().iter().any(|ring| Stacks::are_wanted_for(&ring));
-        let mut copy = || self.copy_rings(table, since);
-        let (copied, stacks) = if wants_stacks {
-            Stacks::around(&AnyMemory, table.registry().header().place, copy)
-        } else {
-            (copy(), Stacks::default())
-        };
-        copied?;
+    /// Takes whole rings, and the stacks that show the calls older than those. Reading the stacks
+    /// takes several times as long as the rings, so a snapshot that must be quick goes without.
+    pub fn take_with_stacks(&mut self, table: &RingTable) -> Result<(), OutOfMemory> {
+        let registry = table.registry().header().place;
+        let (taken, stacks) = Stacks::around(&AnyMemory, registry, || self.take(table, Ticks(0)));
         self.stacks = stacks;
+        taken
+    }
+
+    /// Replaces the contents. This makes no system call if its memory suffices.
+    pub fn take(&mut self, table: &RingTable, since: Ticks) -> Result<(), OutOfMemory> {
+        self.copy_rings(table, since)?;
         self.window = TimeWindow { from: since, to: clock::now() };
         self.registry = table.registry();
         self.culling_count = self.registry.header().culling_count.load(Acquire) as usize;

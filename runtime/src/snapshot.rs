@@ -96,7 +96,7 @@ pub fn add_to_output() {
     let mut output = process.output.lock();
     process.collector.run_if_needed(&process.rings);
     let mut raw = RawSnapshot::new(process.registry);
-    if or_warn(raw.take(&process.rings, Ticks(0))).is_some()
+    if or_warn(raw.take_with_stacks(&process.rings)).is_some()
         && let Some(bytes) = encode(process.runtime, &raw)
     {
         output.add(process.runtime, &bytes);

@@ -31,6 +31,7 @@ const FILES: &[(&str, &[u8])] = &[
     library!("libfuntrace_loader.a"),
     library!("libfuntrace_bare.a"),
     library!("libfuntrace_common_names.a"),
+    library!("libfuntrace_common_names_static.a"),
     library!("libfuntrace.so"),
     // `-lfuntrace_interpose` brings the interposers into a dynamic link and nothing into a static one.
     library!("libfuntrace_interpose_libc.a"),

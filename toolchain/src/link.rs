@@ -167,6 +167,8 @@ impl Build {
         // It comes last, so that a `poll` or `select` of the program's own is found first.
         if has_runtime && call.product == Product::Executable {
             after.push("-lfuntrace_common_names".into());
+        } else if is_static {
+            after.push("-lfuntrace_common_names_static".into());
         }
         after.extend(["-ldl", "-lpthread"].map(Into::into));
         if !call.has_default_libraries() {

@@ -56,7 +56,7 @@ fn a_stall_is_seen_in_any_event_loop_and_any_link_mode() {
     let mut builds = vec![
         ("gcc", "epoll"),
         ("gcc", "poll"),
-        ("gcc -static", "epoll"),
+        ("gcc -static", "select"),
         ("--link preload gcc", "select"),
     ];
     builds.extend(have("clang").then_some(("clang -Wno-everything -D_FORTIFY_SOURCE=2", "poll")));
