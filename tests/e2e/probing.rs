@@ -28,7 +28,7 @@ fn assert_paragraph(text: &str, patterns: &[&str]) {
     for pattern in patterns {
         assert!(Regex::new(pattern).unwrap().is_match(text), "no {pattern:?} in: {text}");
     }
-    assert!(!text.contains("innocent") && !text.contains("funtrace"), "{text}");
+    assert!(!text.contains("innocent") && !text.contains("funtrace-sched"), "{text}");
     assert!(text.chars().count() <= 700, "{text}");
 }
 

@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use funtrace_decoder::trace::Notes;
 use serde_json::json;
 
 use super::*;
@@ -116,9 +117,17 @@ fn a_call_that_overwrites_its_own_beginning_keeps_its_duration() {
     let mut server = Server::start(&sandbox, watch.env("FUNTRACE_LOG_BUF_SIZE", "16"));
     server.run("qo");
     let incident = await_incident(&sandbox, |incident| cause(incident).contains("overwritten"));
-    let trace = trace_of(&sandbox, &incident);
-    assert!(calls(&trace).any(|(name, call)| name == "main" && call.depth() == 0), "{incident}");
     assert!(milliseconds(&incident) >= 399 && incident["function"] == "serve", "{incident}");
+
+    server.send("O");
+    let hang = await_incident(&sandbox, |incident| incident["running"] == true);
+    let trace = trace_of(&sandbox, &hang);
+    let running = calls(&trace).filter(|(_, call)| call.notes().contains(Notes::RUNNING));
+    let stack: Vec<_> = running.map(|(name, _)| name).collect();
+    assert!(
+        milliseconds(&hang) >= 2200 && stack.starts_with(&["main", "dispatch", "serve"]),
+        "{stack:?} {hang}"
+    );
 }
 
 #[test]

@@ -65,6 +65,10 @@ TRACED void serve(char command) {
     if (command == 'm') rebuild_index(3);
     if (command == 'b') ask_backend(400);
     if (command == 'c') dereference(NULL);
+    for (int round = 0; command == 'O' && round < 10000; round++) {
+        for (int i = 0; i < 1000; i++) parse();
+        rebuild_index(10);
+    }
     if (command == 'o') {
         rebuild_index(400);
         for (int i = 0; i < 50000; i++) parse();

@@ -1,7 +1,7 @@
 //! From the events that were copied out of a process to an incident's file and its line in the log.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use funtrace_analysis::digest::IncidentSummary;
@@ -29,7 +29,7 @@ pub struct IncidentDraft {
     /// The name of the signal that killed the process, if one did.
     pub signal: String,
     pub capture: Capture,
-    pub typical_calls: Option<Arc<Snapshot>>,
+    pub typical_calls: Option<Arc<Mutex<Snapshot>>>,
     /// Of all the calls to the function so far.
     pub durations: Histogram,
     /// The function as the user named it, if it is a followed one.
@@ -43,6 +43,14 @@ pub struct Origin {
     pub labels: BTreeMap<String, String>,
 }
 
+impl Origin {
+    fn stamp(&self, snapshot: &mut Snapshot) {
+        let label = |(key, value): (&String, &String)| (key.clone().into(), value.clone().into());
+        snapshot.origin.host = self.host.clone().into_bytes();
+        snapshot.origin.labels = self.labels.iter().map(label).collect();
+    }
+}
+
 impl IncidentDraft {
     /// The line of the log, and the bytes of the file.
     pub fn complete(
@@ -50,12 +58,8 @@ impl IncidentDraft {
         origin: &Origin,
         search: &Search,
     ) -> anyhow::Result<(Incident, Vec<u8>)> {
-        let stored = &mut self.capture.snapshot.origin;
-        stored.host = origin.host.clone().into_bytes();
-        let labels = origin.labels.iter();
-        stored.labels =
-            labels.map(|(key, value)| (key.clone().into(), value.clone().into())).collect();
-        let mut bytes = self.encode()?;
+        origin.stamp(&mut self.capture.snapshot);
+        let mut bytes = self.encode(origin)?;
         let recording = Recording::from_bytes("the incident", bytes.clone())?;
         recording.write_symbols(search, &mut bytes)?;
         let selection = Selection { raw_timestamps: true, ..Selection::default() };
@@ -119,12 +123,14 @@ impl IncidentDraft {
         }));
     }
 
-    fn encode(&self) -> anyhow::Result<Vec<u8>> {
+    fn encode(&self, origin: &Origin) -> anyhow::Result<Vec<u8>> {
         let Capture { call, window, snapshot, .. } = &self.capture;
         let rate = process::ticks_per_second(&snapshot.header);
         let capture_id = call.start.time.0;
         let mut bytes = Vec::new();
         if let Some(typical_calls) = &self.typical_calls {
+            let mut typical_calls = typical_calls.lock().unwrap_or_else(PoisonError::into_inner);
+            origin.stamp(&mut typical_calls);
             typical_calls.write(&mut bytes, rate, capture_id)?;
         }
         match self.trigger {

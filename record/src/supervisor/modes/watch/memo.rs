@@ -1,6 +1,6 @@
 //! What `watch` remembers of a process, for the incidents to come.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use funtrace_format::clock::Ticks;
@@ -21,7 +21,7 @@ pub struct ProcessMemo {
     /// The running calls that have had an incident.
     saved_hangs: FxHashSet<(u64, u64, Ticks)>,
     /// By function. A slow call may overwrite all the calls before it, so some are copied in advance.
-    typical_calls: [Option<Arc<Snapshot>>; FOLLOWED],
+    typical_calls: [Option<Arc<Mutex<Snapshot>>>; FOLLOWED],
     /// For a process whose rings will be gone if it crashes.
     recent_moments: Option<Capture>,
     last_refresh: Option<(Instant, Ticks)>,
@@ -45,7 +45,7 @@ impl ProcessMemo {
         self.saved_hangs.insert(identity(call));
     }
 
-    pub fn typical_calls(&self, function: usize) -> Option<Arc<Snapshot>> {
+    pub fn typical_calls(&self, function: usize) -> Option<Arc<Mutex<Snapshot>>> {
         self.typical_calls[function].clone()
     }
 
@@ -58,7 +58,7 @@ impl ProcessMemo {
         time: Ticks,
     ) -> anyhow::Result<()> {
         if let Some(snapshot) = follower.typical_calls(process, function, time)? {
-            self.typical_calls[function] = Some(Arc::new(snapshot));
+            self.typical_calls[function] = Some(Arc::new(Mutex::new(snapshot)));
         }
         Ok(())
     }
