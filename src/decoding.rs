@@ -2,11 +2,13 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use funtrace_analysis::Loader;
 use funtrace_decoder::filter::Filter;
 use funtrace_decoder::names::{Pattern, SourcePattern};
-use funtrace_decoder::output::{Naming, printable};
+use funtrace_decoder::output::{Format, Naming, printable};
+use funtrace_decoder::parked::left_out_line;
+use funtrace_decoder::state_filter::{NO_STATES, TimeInStates};
 use funtrace_decoder::symbols::Search;
 use funtrace_decoder::trace::Nanos;
 use funtrace_decoder::{Recording, Selection, Trace};
@@ -14,6 +16,7 @@ use funtrace_decoder::{Recording, Selection, Trace};
 use crate::options::Symbols;
 use crate::progress::Progress;
 use crate::say;
+use crate::thread_options::ThreadOptions;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Events")]
@@ -81,6 +84,8 @@ pub struct DecodingOptions {
     #[command(flatten)]
     filter: FilterOptions,
     #[command(flatten)]
+    threads: ThreadOptions,
+    #[command(flatten)]
     names: NameOptions,
 }
 
@@ -88,13 +93,17 @@ pub struct DecodingOptions {
 pub struct Decoding {
     pub selection: Selection,
     pub filter: Filter,
+    pub threads: ThreadOptions,
+    /// Add the frames and waits that probing saw.
+    pub has_samples: bool,
+    pub hides_parked: bool,
     pub search: Search,
     pub naming: Naming,
 }
 
 impl DecodingOptions {
     pub fn check(self) -> Result<Decoding> {
-        let DecodingOptions { selection, filter, names } = self;
+        let DecodingOptions { selection, filter, threads: by_state, names } = self;
         let window = filter.from.zip(filter.to);
         ensure!(window.is_none_or(|(from, to)| from <= to), "--from is later than --to");
         let SelectionOptions { samples, threads, max_event_age, oldest_event_time, raw_timestamps } =
@@ -117,6 +126,9 @@ impl DecodingOptions {
                 hidden_functions: filter.hide,
                 hidden_sources: filter.hide_source,
             },
+            threads: by_state,
+            has_samples: true,
+            hides_parked: false,
             search: names.symbols.search()?,
             naming: Naming { with_module: names.executable_file_info, as_written: false },
         })
@@ -124,10 +136,19 @@ impl DecodingOptions {
 }
 
 impl Decoding {
+    /// Chooses what to show by who reads the format.
+    pub fn adapt_to(&mut self, format: Format) {
+        // Flame graph tools would add the sampled time to the measured.
+        self.has_samples = format != Format::Folded;
+        self.hides_parked =
+            format == Format::Tree && !self.threads.parked && self.selection.threads.is_empty();
+    }
+
     /// Whether no option narrows or changes the trace.
     pub fn is_default(&self) -> bool {
         self.selection == Selection::default()
             && self.filter.keeps_everything()
+            && self.threads.states.is_empty()
             && !self.naming.with_module
     }
 
@@ -136,7 +157,7 @@ impl Decoding {
         let progress = Progress::start("decoding");
         let whole = recording.trace(&self.selection, &self.search)?;
         drop(progress);
-        Ok(self.filtered(whole))
+        self.filtered(whole).with_context(|| recording.name().to_owned())
     }
 
     /// Reads and filters a Chrome trace, prints its warnings, and adapts the naming to it.
@@ -156,12 +177,30 @@ impl Decoding {
         }
         whole.threads.retain(|thread| threads.is_empty() || threads.contains(&thread.tid));
         whole.schedule.retain_threads(|tid| threads.is_empty() || threads.contains(&tid));
-        Ok(self.filtered(whole))
+        self.filtered(whole).with_context(|| name.to_string())
     }
 
-    fn filtered(&self, whole: Trace) -> Trace {
+    fn filtered(&self, mut whole: Trace) -> Result<Trace> {
         let has_calls = |trace: &Trace| trace.threads.iter().any(|thread| !thread.calls.is_empty());
         let had_calls = has_calls(&whole);
+        if self.hides_parked
+            && let Some(line) = left_out_line(&whole.remove_parked_threads(), str::to_owned)
+        {
+            say(printable(&line));
+        }
+        let times = (!self.threads.states.is_empty())
+            .then(|| TimeInStates::of_threads(&whole, &self.threads.states).context(NO_STATES))
+            .transpose()?;
+        if self.has_samples {
+            whole.keep_sightings_in(&self.threads.states);
+            whole.add_sampled_calls();
+        } else {
+            whole.remove_sampled_calls();
+        }
+        if let Some(times) = times {
+            whole.threads.iter_mut().zip(times).for_each(|(thread, times)| times.prune(thread));
+            whole.threads.retain(|thread| !thread.calls.is_empty());
+        }
         let trace = self.filter.apply(whole);
         warn(&trace.warnings);
         if !has_calls(&trace) {
@@ -171,7 +210,7 @@ impl Decoding {
                 "the trace has no calls"
             }]);
         }
-        trace
+        Ok(trace)
     }
 }
 

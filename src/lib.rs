@@ -15,6 +15,7 @@ mod options;
 mod progress;
 mod shell;
 mod terminal;
+mod thread_options;
 mod tui;
 mod viewer;
 

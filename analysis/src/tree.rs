@@ -91,6 +91,17 @@ impl CallTree {
         self.totals[event.index()].get(node.index()).copied().unwrap_or_default()
     }
 
+    /// The node's own cost. That of a traced call includes what samples divide among the frames
+    /// under it, so that it stays as it was measured.
+    pub fn measured_self_cost(&self, node: NodeId, event: EventId) -> Cost {
+        let own = self.profile.self_cost(node, event);
+        if self.profile.is_sampled(node) {
+            return own;
+        }
+        let sampled = self.children(node).iter().filter(|&&child| self.profile.is_sampled(child));
+        sampled.fold(own, |sum, &child| sum + self.total(child, event))
+    }
+
     /// The cost of the whole profile.
     pub fn event_total(&self, event: EventId) -> Cost {
         self.event_totals[event.index()]
@@ -132,7 +143,7 @@ impl CallTree {
                 total: Cost::ZERO,
             });
             branch.nodes.push(node);
-            branch.self_cost += self.profile.self_cost(node, event);
+            branch.self_cost += self.measured_self_cost(node, event);
             branch.total += self.total(node, event);
         }
         let mut branches: Vec<Branch<Key>> = branches.into_values().collect();

@@ -97,6 +97,12 @@ pub struct Span {
     pub state: State,
 }
 
+impl Span {
+    pub fn length(&self) -> Nanos {
+        self.end - self.start
+    }
+}
+
 impl Action {
     /// The task that the action is done to.
     pub fn other(&self) -> &Task {

@@ -14,6 +14,7 @@ use super::profiles::{self, Filters};
 use crate::options::{self, Symbols};
 use crate::say;
 use crate::terminal::{self, Terminal};
+use crate::thread_options::ThreadOptions;
 
 const MAX_SOURCE_BYTES: u64 = 64 << 20;
 
@@ -50,13 +51,17 @@ pub struct Args {
     symbols: Symbols,
     #[command(flatten)]
     filters: Filters,
+    #[command(flatten)]
+    threads: ThreadOptions,
 }
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let loader = self.symbols.loader()?;
+        let filter = Filter::from(self.filters);
+        let mut loader = self.symbols.loader()?;
+        loader.view = self.threads.view(!filter.names_threads());
         let mut profile = profiles::load_sum(&loader, &self.inputs)?;
-        let selection = Filter::from(self.filters).apply(&mut profile);
+        let selection = filter.apply(&mut profile);
         let options = Options {
             event: self.event.map_or(Ok(EventId::default()), |name| profile.event_named(&name))?,
             threshold: self.threshold,

@@ -105,8 +105,12 @@ impl Args {
             decoding.selection.oldest_event_time = Some(ticks);
         }
         let format = format.or(output.as_deref().and_then(Format::of_file)).unwrap_or(Format::Json);
+        if let Some(format) = format.of_calls() {
+            decoding.adapt_to(format);
+        }
+        let keeps_all = decoding.filter.keeps_everything() && decoding.threads.states.is_empty();
         ensure!(
-            format != Format::Raw || decoding.filter.keeps_everything(),
+            format != Format::Raw || keeps_all,
             "the raw format holds events, not calls: narrow it with --samples, --threads or \
              --max-event-age"
         );

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
+use funtrace_analysis::Profile;
 use funtrace_analysis::diff::{Diff, TableOptions};
 use funtrace_analysis::filter::Filter;
 use funtrace_analysis::load::files_of;
@@ -13,6 +14,7 @@ use super::profiles::{self, Filters, Format};
 use crate::options::{self, Symbols};
 use crate::say;
 use crate::terminal::{self, Terminal};
+use crate::thread_options::{ThreadOptions, tell_of_left_out};
 
 /// The number of bars in the plot, without `--top`.
 const BARS: usize = 20;
@@ -53,6 +55,8 @@ pub struct Args {
     symbols: Symbols,
     #[command(flatten)]
     filters: Filters,
+    #[command(flatten)]
+    threads: ThreadOptions,
 }
 
 impl Args {
@@ -62,12 +66,20 @@ impl Args {
         let mut loader = self.symbols.loader()?;
         loader.skip_lines = !filter.needs_lines();
         loader.skip_stacks = !filter.own_code;
+        loader.view = self.threads.view(false);
         let files = [files_of(&self.base)?, files_of(&self.new)?];
         funtrace_decoder::parallel::prepare();
         let (base, new) =
             rayon::join(|| loader.load_runs(&files[0]), || loader.load_runs(&files[1]));
-        let base = base?;
-        let new = new?;
+        let mut base = base?;
+        let mut new = new?;
+        let format: table::Format = self.format.into();
+        // A gate judges the same total in every format.
+        let may_hide = format.is_readable() && self.fail_above.is_none() && !filter.names_threads();
+        if may_hide && !self.threads.parked {
+            Profile::leave_out_parked_in_all(base.iter_mut().chain(&mut new));
+            new.first().into_iter().for_each(tell_of_left_out);
+        }
         for run in base.iter().chain(&new) {
             filter.prefer_exact(run);
         }
@@ -91,7 +103,6 @@ impl Args {
             profiles::save(svg, &diff.plot(self.top.unwrap_or(BARS)), &files.concat())?;
         }
 
-        let format = self.format.into();
         let top = profiles::row_limit(self.top, self.all, format);
         let table =
             diff.table(TableOptions { format, all: self.all, percent_only: self.percent, top });

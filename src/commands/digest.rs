@@ -37,6 +37,9 @@ pub struct Args {
     /// Add the hottest functions of these collapsed stacks
     #[arg(long, value_name = "FILE")]
     stacks: Option<PathBuf>,
+    /// Show also the threads that slept throughout and that nothing waited for
+    #[arg(long)]
+    parked: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -49,10 +52,22 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let Args { input, frame, frames, top, waits, summary, stacks, json, format, symbols } =
-            self;
+        let Args {
+            input,
+            frame,
+            frames,
+            top,
+            waits,
+            summary,
+            stacks,
+            parked,
+            json,
+            format,
+            symbols,
+        } = self;
         let json = json || format.as_deref() == Some("json");
-        let options = Options { frame, frames, top, waits, summary, stacks };
+        let options =
+            Options { frame, frames, top, waits, hides_parked: !json && !parked, summary, stacks };
         let digest = Digest::load(symbols.loader()?, &input, &options)?;
         terminal::warn(&digest.warnings);
         let text = if json { digest.to_json() } else { digest.to_markdown() };

@@ -6,14 +6,15 @@ use std::process::ExitCode;
 use anyhow::Context;
 use funtrace_analysis::filter::{Condition, Filter};
 use funtrace_analysis::flame::{Side, flame};
-use funtrace_analysis::load::files_of;
+use funtrace_analysis::load::{View, files_of};
 use funtrace_analysis::profile::EventId;
-use funtrace_analysis::{CallTree, Input};
+use funtrace_analysis::{CallTree, Input, Profile};
 
 use super::profiles;
 use crate::options::Symbols;
 use crate::say;
 use crate::terminal;
+use crate::thread_options::{ThreadOptions, tell_of_left_out};
 
 /// Draw a flame graph, as an SVG with zoom, search and tooltips
 #[derive(clap::Args)]
@@ -44,6 +45,8 @@ pub struct Args {
     own_code: bool,
     #[command(flatten)]
     symbols: Symbols,
+    #[command(flatten)]
+    threads: ThreadOptions,
 }
 
 impl Args {
@@ -55,15 +58,27 @@ impl Args {
             own_code: self.own_code,
             ..Filter::default()
         };
-        let load = |inputs: &[PathBuf]| {
-            let runs = loader.load_runs(inputs)?;
+        // Two runs are probed at different moments, so their samples do not compare.
+        loader.view = View { has_samples: self.base.is_none(), ..self.threads.view(false) };
+        let mut runs = loader.load_runs(&self.inputs)?;
+        let mut base_runs = match &self.base {
+            Some(path) => loader.load_runs(&files_of(path)?)?,
+            None => Vec::new(),
+        };
+        match &self.base {
+            _ if self.threads.parked || filter.names_threads() => {}
+            Some(_) => Profile::leave_out_parked_in_all(runs.iter_mut().chain(&mut base_runs)),
+            None => runs.iter_mut().for_each(Profile::leave_out_parked),
+        }
+        let add_up = |runs: Vec<Profile>| {
             let count = runs.len();
             let mut profile = Input::Profiles(runs).into_profile();
             terminal::warn(&profile.warnings);
             filter.apply(&mut profile);
-            anyhow::Ok((CallTree::new(profile), count))
+            (CallTree::new(profile), count)
         };
-        let (tree, runs) = load(&self.inputs)?;
+        let (tree, runs) = add_up(runs);
+        tell_of_left_out(tree.profile());
         let event = self
             .event
             .as_ref()
@@ -72,7 +87,7 @@ impl Args {
         let flame = match &self.base {
             None => flame(&title, Side { tree: &tree, event, runs: 1 }, None),
             Some(path) => {
-                let (base, base_runs) = load(&files_of(path)?)?;
+                let (base, base_runs) = add_up(base_runs);
                 let base_event = base.profile().event_named(&tree.profile()[event].name);
                 let base_event =
                     base_event.with_context(|| format!("{} is in another unit", path.display()))?;

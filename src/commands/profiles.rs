@@ -10,11 +10,13 @@ use funtrace_decoder::names::{Pattern, SourcePattern};
 
 use crate::destination::Destination;
 use crate::terminal::{print, warn};
+use crate::thread_options::tell_of_left_out;
 
-/// Adds the inputs up, and prints their warnings.
+/// Adds the inputs up, and prints their warnings and what is left out.
 pub fn load_sum(loader: &Loader, inputs: &[PathBuf]) -> anyhow::Result<Profile> {
     let profile = loader.load_sum(inputs)?;
     warn(&profile.warnings);
+    tell_of_left_out(&profile);
     Ok(profile)
 }
 

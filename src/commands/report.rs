@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use funtrace_analysis::filter::{Field, Filter};
 use funtrace_analysis::profile::FrameId;
 use funtrace_analysis::report::{Options, Report, histogram};
-use funtrace_analysis::text::{escape, units};
+use funtrace_analysis::text::{escape, table, units};
 use funtrace_analysis::{CallTree, Profile};
 use funtrace_decoder::names::FunctionName;
 
@@ -14,6 +14,7 @@ use super::profiles::{self, Filters, Format};
 use crate::options::Symbols;
 use crate::say;
 use crate::terminal::{self, Terminal};
+use crate::thread_options::ThreadOptions;
 
 /// Show where the time went, as a table or a tree
 #[derive(clap::Args)]
@@ -73,11 +74,13 @@ pub struct Args {
     symbols: Symbols,
     #[command(flatten)]
     filters: Filters,
+    #[command(flatten)]
+    threads: ThreadOptions,
 }
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let format = self.format.into();
+        let format: table::Format = self.format.into();
         let style = self.terminal.style();
         let filter = Filter::from(self.filters);
         let mut loader = self.symbols.loader()?;
@@ -89,7 +92,16 @@ impl Args {
             && self.propagate.is_none()
             && fields.iter().all(|&field| field == Field::Function)
             && !filter.needs_stacks();
+        let is_overview = format.is_readable() && self.histogram.is_none();
+        loader.view = self.threads.view(is_overview && !filter.names_threads());
+        // In any other grouping, a row would mix sampled time with measured.
+        loader.view.has_samples = is_overview
+            && self.propagate.is_none()
+            && (fields.is_empty() || fields.contains(&Field::Function));
         let mut profile = profiles::load_sum(&loader, &self.inputs)?;
+        if profile.nodes().any(|node| profile.is_sampled(node)) && !self.total {
+            say("[sampled] rows are estimates of where the self time of traced calls went");
+        }
         let had_rows = profile.nodes().len() > 0;
         let selection = filter.apply(&mut profile);
         if !had_rows {

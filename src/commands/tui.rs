@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
+use funtrace_analysis::load::View;
 
 use crate::options::Symbols;
 use crate::terminal;
+use crate::thread_options::ThreadOptions;
 
 const DEFAULT_INPUTS: [&str; 2] = ["funtrace.raw", "perf.data"];
 
@@ -25,6 +27,8 @@ pub struct Args {
     input: Option<PathBuf>,
     #[command(flatten)]
     symbols: Symbols,
+    #[command(flatten)]
+    threads: ThreadOptions,
 }
 
 impl Args {
@@ -38,7 +42,9 @@ impl Args {
             "tui needs a terminal (over ssh, use -t); `funtrace report` prints {} as text",
             input.display()
         );
-        let warnings = crate::tui::browse(input, self.symbols.loader()?, terminal::allows_color())?;
+        let mut loader = self.symbols.loader()?;
+        loader.view = View { has_samples: true, ..self.threads.view(true) };
+        let warnings = crate::tui::browse(input, loader, terminal::allows_color())?;
         terminal::warn(&warnings);
         Ok(ExitCode::SUCCESS)
     }

@@ -135,7 +135,11 @@ pub fn outermost(
 
 /// Whether a node is shown under an event. With several events, most nodes belong to only some.
 pub fn is_shown_under(tree: &CallTree, node: NodeId, event: EventId) -> bool {
-    tree.profile().events().len() == 1 || !tree.total(node, event).is_zero()
+    let profile = tree.profile();
+    // Hundreds of functions may be culled, and those with no calls left would fill the screen.
+    let is_only_culled =
+        || profile.calls(node) == 0 && profile.culled.contains(&tree.function(node));
+    !tree.total(node, event).is_zero() || (profile.events().len() == 1 && !is_only_culled())
 }
 
 fn by_name(info: ItemInfo) -> (Key, ItemInfo) {
@@ -187,7 +191,7 @@ fn callers(
             || ItemInfo::new(Kind::Caller(function), &tree.profile()[function], event, Cost::ZERO);
         let info = merged.entry(function).or_insert_with(new);
         info.total += tree.total(node, event);
-        info.self_cost += tree.profile().self_cost(node, event);
+        info.self_cost += tree.measured_self_cost(node, event);
         info.nodes.push(node);
         info.callers.push(caller);
     }

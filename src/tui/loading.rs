@@ -40,7 +40,11 @@ impl Loading {
         thread_builder()?.spawn(move || {
             let input = loader.load_sum(&[input]);
             drop(running);
-            let tree = input.map(CallTree::new);
+            let tree = input.map(|mut profile| {
+                let left_out = profile.left_out_line();
+                profile.warnings.extend(left_out);
+                CallTree::new(profile)
+            });
             let _ = sender.send(Message::Loaded(tree));
         })?;
         Ok(loading)

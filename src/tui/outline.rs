@@ -11,6 +11,7 @@ use std::rc::Rc;
 use funtrace_analysis::profile::{EventId, NodeId};
 use funtrace_analysis::text::{escape, units};
 use funtrace_analysis::{CallTree, Cost};
+use funtrace_decoder::probe::is_sampled;
 use rustc_hash::FxHashMap;
 
 use super::items::{self, ItemInfo, Key, Kind};
@@ -192,7 +193,8 @@ impl Outline {
         let profile = self.tree.profile();
         let info = &self[id];
         let calls = info.nodes.iter().map(|&node| profile.calls(node));
-        let is_counted = info.function().is_some() && profile.has_calls();
+        let is_counted =
+            info.function().is_some() && profile.has_calls() && !is_sampled(&info.name);
         is_counted.then(|| calls.fold(0, u64::saturating_add))
     }
 

@@ -25,6 +25,7 @@ mod random_programs;
 mod reading_limits;
 mod released_runtime;
 mod sample;
+mod sampled_views;
 mod slowest;
 mod soak;
 mod supervisor;

@@ -73,6 +73,29 @@ fn numbered(mut frames: Vec<Frame>) -> Vec<Frame> {
     frames
 }
 
+/// Gives each call that `--slowest` kept the number of its snapshot, by which `decode` knows it.
+/// The other frames get the numbers after those of the snapshots.
+fn number_by_snapshot(frames: &mut [Frame], trace: &Trace, is_wanted: &[bool]) {
+    let mut numbers = vec![None; frames.len()];
+    for kept in trace.kept_calls.iter().filter(|kept| is_wanted[kept.function.0 as usize]) {
+        let range = TimeRange { start: kept.start, end: kept.end };
+        let distance = |frame: &Frame| {
+            let starts = frame.range.start.0.abs_diff(range.start.0);
+            starts.saturating_add(frame.range.end.0.abs_diff(range.end.0))
+        };
+        let overlapping =
+            frames.iter().zip(&mut numbers).filter(|(it, _)| it.range.overlaps(range));
+        if let Some((_, number)) = overlapping.min_by_key(|(frame, _)| distance(frame)) {
+            number.get_or_insert(kept.snapshot as i64);
+        }
+    }
+    let mut last = trace.kept_calls.iter().map(|kept| kept.snapshot as i64).max().unwrap_or(0);
+    for (frame, number) in frames.iter_mut().zip(numbers) {
+        last += i64::from(number.is_none());
+        frame.number = number.unwrap_or(last);
+    }
+}
+
 impl Frames {
     pub fn of_presents(marks: &Marks, window: Option<&Window>) -> Option<Frames> {
         let name = marks.names.find("present")?;
@@ -101,7 +124,10 @@ impl Frames {
         is_wanted: &[bool],
         focus: Option<Focus>,
     ) -> Option<Frames> {
-        let frames = numbered(Frames::outermost_calls(trace, is_wanted));
+        let mut frames = numbered(Frames::outermost_calls(trace, is_wanted));
+        if focus.is_some() {
+            number_by_snapshot(&mut frames, trace, is_wanted);
+        }
         Frames::new(frames, FrameKind::Calls, Some(name.to_owned()), focus)
     }
 

@@ -46,6 +46,8 @@ pub struct Options {
     pub top: usize,
     /// Slices that match these count as waits too.
     pub waits: Vec<Pattern>,
+    /// Leave the parked threads out of the tables.
+    pub hides_parked: bool,
     pub summary: Option<PathBuf>,
     pub stacks: Option<PathBuf>,
 }
@@ -82,6 +84,9 @@ struct Timeline {
     frames: FrameFacts,
     slowest_frames: Vec<slices::SlowFrame>,
     threads: Vec<threads::ThreadTimes>,
+    /// The names of the parked threads that the tables leave out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    left_out_threads: Vec<String>,
     slices: Vec<slices::MeanSlices>,
     waits: Vec<threads::LongWait>,
     gpu_batches: Vec<gpu::GpuBatch>,
@@ -147,8 +152,18 @@ impl Timeline {
         options: &Options,
     ) -> Result<Timeline, Problem> {
         let is_wait = track::wait_functions(trace, &options.waits);
-        let tracks = track::index_threads(trace, marks, &is_wait);
+        let mut tracks = track::index_threads(trace, marks, &is_wait);
         let (frames, chosen_by) = find_frames(trace, marks, &tracks, capture.as_ref(), options)?;
+        if options.hides_parked {
+            for (track, is_parked) in tracks.iter_mut().zip(trace.parked_threads()) {
+                track.is_left_out = is_parked;
+            }
+            for frame in &frames.all {
+                tracks[frame.track].is_left_out = false;
+            }
+        }
+        let left_out = tracks.iter().filter(|track| track.is_left_out);
+        let left_out_threads = left_out.map(|track| track.thread.name.clone()).collect();
         let mut is_culled = vec![false; trace.functions.len()];
         let mut culled = Vec::new();
         for culling in &trace.culled {
@@ -190,6 +205,7 @@ impl Timeline {
             },
             slowest_frames: slices::slowest_frames(framed, options.frames, top),
             threads: threads::thread_times(framed, marks),
+            left_out_threads,
             slices: slices::mean_slices(framed, top),
             waits: threads::longest_waits(framed, top),
             gpu_batches: gpu::largest_batches(framed, marks, top),

@@ -102,7 +102,7 @@ pub fn slowest_frames(framed: &FramedTrace, count: usize, top: usize) -> Vec<Slo
 
 fn slices_of(framed: &FramedTrace, frame: &Frame, tally: &mut Tally, top: usize) -> Vec<Slices> {
     let mut found = Vec::new();
-    for (index, track) in framed.tracks.iter().enumerate() {
+    for (index, track) in framed.tracks.iter().enumerate().filter(|(_, track)| !track.is_left_out) {
         let add =
             |call: &Call| tally.add(index, call, TimeRange::of(call).clip(frame.range).length());
         match frame.call {
@@ -140,6 +140,9 @@ pub fn mean_slices(framed: &FramedTrace, top: usize) -> Vec<MeanSlices> {
         own_calls[frame.track].extend(frame.call);
     }
     for (index, (track, own_calls)) in framed.tracks.iter().zip(own_calls).enumerate() {
+        if track.is_left_out {
+            continue;
+        }
         let calls = &track.thread.calls;
         let mut time_in_frames = frames.covered.overlap_cursor();
         let mut own_calls = own_calls.into_iter().peekable();

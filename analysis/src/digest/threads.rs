@@ -90,6 +90,9 @@ pub fn thread_times(framed: &FramedTrace, marks: &Marks) -> Vec<ThreadTimes> {
     let mut tally = Tally::new(framed);
     let mut threads = Vec::new();
     for (track, counted) in framed.tracks.iter().zip(counter_sums(framed, marks)) {
+        if track.is_left_out {
+            continue;
+        }
         let mut time_in_frames = frames.covered.overlap_cursor();
         let mut accounted: Vec<TimeRange> = Vec::new();
         for call in track.thread.calls.iter().filter(|call| call.depth() == 0) {
@@ -156,7 +159,7 @@ fn counter_sums(framed: &FramedTrace, marks: &Marks) -> Vec<Nanos> {
 pub fn longest_waits(framed: &FramedTrace, top: usize) -> Vec<LongWait> {
     let frames = &framed.frames;
     let mut waits: Vec<(usize, &Wait)> = Vec::new();
-    for (index, track) in framed.tracks.iter().enumerate() {
+    for (index, track) in framed.tracks.iter().enumerate().filter(|(_, track)| !track.is_left_out) {
         // Between two calls a server is idle, which delays nobody.
         let mut time_in_frames = frames.covered.overlap_cursor();
         let matters =

@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 
 use funtrace_decoder::names::Pattern;
+use funtrace_decoder::state_filter::unbroken_runs;
 use funtrace_decoder::thread_states::{Reason, Span, State, Task, Waker};
 use funtrace_decoder::trace::{Call, FunctionId, Nanos, Notes, Thread, Trace};
 use serde::Serialize;
@@ -18,6 +19,8 @@ pub struct Track<'a> {
     /// The times at which the thread's state is known. If there are none, waits are recognised by
     /// their names.
     pub watched: TimeSet,
+    /// It is parked, and the tables leave it out.
+    pub is_left_out: bool,
     /// The index of each call's parent, computed on first use.
     parents: OnceCell<Vec<u32>>,
 }
@@ -78,7 +81,8 @@ pub fn index_threads<'a>(trace: &'a Trace, marks: &Marks, is_wait: &[bool]) -> V
         let mut watched: Vec<TimeRange> = spans.iter().map(range_of).collect();
         // A Chrome trace may have tracks that are not threads, such as a GPU's.
         if marks.system_trace.is_empty() {
-            watched.extend(unbroken_runs(trace, thread, spans));
+            let runs = unbroken_runs(trace, thread, spans).into_iter();
+            watched.extend(runs.map(|(start, end)| TimeRange { start, end }));
         }
         watched.sort_by_key(|range| range.start);
         let waits = if watched.is_empty() {
@@ -86,7 +90,13 @@ pub fn index_threads<'a>(trace: &'a Trace, marks: &Marks, is_wait: &[bool]) -> V
         } else {
             spans.iter().filter_map(wait_of).collect()
         };
-        Track { thread, waits, watched: watched.into_iter().collect(), parents: OnceCell::new() }
+        Track {
+            thread,
+            waits,
+            watched: watched.into_iter().collect(),
+            is_left_out: false,
+            parents: OnceCell::new(),
+        }
     };
     trace.threads.iter().map(track).collect()
 }
@@ -102,23 +112,6 @@ fn wait_of(span: &Span) -> Option<Wait> {
         State::Waiting { preempted_by } => WaitKind::Cpu { preempted_by },
     };
     Some(Wait { range: range_of(span), kind })
-}
-
-/// A watched thread that makes calls and has no scheduler event kept its CPU throughout.
-fn unbroken_runs(trace: &Trace, thread: &Thread, spans: &[Span]) -> Vec<TimeRange> {
-    let watches = trace.schedule.watches.iter().filter(|watch| watch.pid == thread.pid);
-    let is_unbroken = |watch: &TimeRange| {
-        let span = spans.get(spans.partition_point(|span| span.end <= watch.start));
-        let later = &thread.calls[thread.calls.partition_point(|call| call.start < watch.start)..];
-        // A call whose entry is lost did not really begin at its start.
-        let call = later.iter().find(|call| !call.notes().contains(Notes::ENTRY_LOST));
-        span.is_none_or(|span| span.start >= watch.end)
-            && call.is_some_and(|call| call.start < watch.end)
-    };
-    watches
-        .map(|watch| TimeRange { start: watch.from, end: watch.to })
-        .filter(is_unbroken)
-        .collect()
 }
 
 /// The outermost calls that are named as waits, so that a wait inside a wait counts once.

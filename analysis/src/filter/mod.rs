@@ -87,6 +87,11 @@ impl Filter {
         wanted.map(Condition::field).chain(sources)
     }
 
+    /// Whether the user has asked for certain threads.
+    pub fn names_threads(&self) -> bool {
+        self.conditions.iter().any(|it| it.field() == Field::Thread && !it.is_negated)
+    }
+
     /// Whether it looks at source files or lines.
     pub fn needs_lines(&self) -> bool {
         self.own_code

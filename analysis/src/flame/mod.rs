@@ -54,7 +54,7 @@ struct Costs {
 impl Side<'_> {
     fn costs(&self, nodes: &[NodeId]) -> Costs {
         let self_cost: Cost =
-            nodes.iter().map(|&node| self.tree.profile().self_cost(node, self.event)).sum();
+            nodes.iter().map(|&node| self.tree.measured_self_cost(node, self.event)).sum();
         let total: Cost = nodes.iter().map(|&node| self.tree.total(node, self.event)).sum();
         Costs { self_cost: self_cost.per(self.runs), total: total.per(self.runs) }
     }

@@ -12,6 +12,7 @@ mod report_csv;
 mod runs;
 mod stream;
 mod timeline;
+mod view;
 
 use std::fmt::Display;
 use std::fs::File;
@@ -32,6 +33,7 @@ use recording::Detail;
 pub use runs::{RUN_START, run_line};
 pub(crate) use stream::Stream;
 pub use timeline::is_chrome_trace;
+pub use view::View;
 
 #[derive(Debug)]
 pub enum Input {
@@ -134,6 +136,8 @@ pub struct Loader {
     /// Saves time by not estimating stacks from callgrind's call graph. Self costs, call counts
     /// and the totals of whole functions are the same without them.
     pub skip_stacks: bool,
+    /// What [`Loader::load_runs`] keeps of a timeline.
+    pub view: View,
 }
 
 impl Loader {
@@ -173,10 +177,12 @@ impl Loader {
         let paths: Vec<&PathBuf> =
             paths.iter().filter(|path| !callgrind::is_placeholder(path, paths)).collect();
         funtrace_decoder::parallel::prepare();
-        let inputs: Vec<_> = paths
-            .par_iter()
-            .map(|path| self.load_with(path, Detail::Sums).map(Input::into_runs))
-            .collect();
+        let detail = if self.view.states.is_empty() { Detail::Sums } else { Detail::Calls };
+        let runs_of = |path: &&PathBuf| {
+            let runs = self.view.runs(self.load_with(path, detail)?);
+            runs.map_err(|problem| LoadError { input: input_name(path), problem })
+        };
+        let inputs: Vec<_> = paths.par_iter().map(runs_of).collect();
         let mut runs: Vec<Profile> = Vec::new();
         for (path, input) in paths.iter().zip(inputs) {
             let new_runs = input?;
@@ -242,8 +248,14 @@ impl Loader {
             Some(Format::Recording) => recording::read(name, stream, file, &self.search, detail),
             Some(Format::Perf) => perf::read(stream, file, self).map(Input::from),
             Some(Format::Runs) => runs::read(stream).map(Input::Profiles),
-            Some(Format::Chrome) => chrome::read(stream, self.keep_marks)
-                .map(|(trace, marks)| Input::Trace(trace.into(), marks.into())),
+            Some(Format::Chrome) => {
+                let keep_marks = self.keep_marks || !self.view.states.is_empty();
+                let (mut trace, marks) = chrome::read(stream, keep_marks)?;
+                if !self.view.has_samples {
+                    trace.remove_sampled_calls();
+                }
+                Ok(Input::Trace(trace.into(), marks.into()))
+            }
             Some(Format::Callgrind) => callgrind::read(stream, self.skip_stacks).map(Input::from),
             Some(Format::Csv { delimiter }) => report_csv::read(stream, delimiter).map(Input::from),
             Some(Format::Collapsed) => collapsed::read(stream).map(Input::from),

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use funtrace_decoder::recording::{Recording, Sample, Selection};
+use funtrace_decoder::sums::CallSums;
 use funtrace_decoder::symbols::Search;
 use funtrace_decoder::trace::{FunctionId, Nanos};
 use rustc_hash::FxHashMap;
@@ -17,7 +18,8 @@ use crate::{CostEvent, Profile};
 #[derive(Clone, Copy)]
 pub enum Detail {
     Calls,
-    /// Only their profile, which takes far less memory.
+    /// Only their profile, which takes far less memory. What was probed has its place only among
+    /// the calls, so a file with probes keeps them.
     Sums,
 }
 
@@ -48,13 +50,14 @@ pub fn read(
         }
     };
     let input = match detail {
-        Detail::Calls => {
+        Detail::Sums if !recording.has_probes() => {
+            let (trace, sums) = recording.summed_trace(search, &watcher)?;
+            let work: Vec<_> = sums.iter().map(CallSums::work).collect();
+            Profile::from_sums(&trace, sums, &trace.parked_threads_by(&work)).into()
+        }
+        Detail::Sums | Detail::Calls => {
             let trace = recording.watched_trace(&Selection::default(), search, &watcher)?;
             Input::Trace(trace.into(), Box::default())
-        }
-        Detail::Sums => {
-            let (trace, sums) = recording.summed_trace(search, &watcher)?;
-            Profile::from_sums(&trace, sums).into()
         }
     };
     monitor.check()?;

@@ -1,9 +1,10 @@
 //! From calls in time to a weighted call tree.
 
+use funtrace_decoder::probe::is_sampled;
 use funtrace_decoder::sums::{CallSums, FunctionCalls, UNTIMED};
 use funtrace_decoder::trace::{self, Call, Function, Trace};
 
-use super::{EventId, Frame, FrameId, Latencies, NodeId, Profile, Thread};
+use super::{EventId, Frame, FrameId, Latencies, NodeId, Profile, Thread, ThreadId};
 use crate::text::units::counted;
 use crate::{Cost, Event};
 
@@ -17,18 +18,24 @@ impl Profile {
     }
 
     pub fn from_trace(trace: &Trace) -> Profile {
-        Profile::from_sums(trace, trace.threads.iter().map(|thread| CallSums::of(&thread.calls)))
+        let sums = trace.threads.iter().map(|thread| CallSums::of(&thread.calls));
+        Profile::from_sums(trace, sums, &trace.parked_threads())
     }
 
-    /// `sums` has an item for each of the trace's threads, and stands for its calls.
-    pub fn from_sums(trace: &Trace, sums: impl IntoIterator<Item = CallSums>) -> Profile {
+    /// `sums` and `parked` have an item for each of the trace's threads. Sums stand for its calls.
+    pub fn from_sums(
+        trace: &Trace,
+        sums: impl IntoIterator<Item = CallSums>,
+        parked: &[bool],
+    ) -> Profile {
         let mut profile = Profile { warnings: trace.warnings.clone(), ..Profile::default() };
         let frames: Vec<FrameId> =
             trace.functions.iter().map(|function| profile.add_function(function)).collect();
         if trace.counts.is_empty() {
             profile.add_event(Event::TIME);
-            for (thread, sums) in trace.threads.iter().zip(sums) {
-                profile.add_timeline(thread, sums, &frames);
+            for ((thread, sums), &is_parked) in trace.threads.iter().zip(sums).zip(parked) {
+                let thread = profile.add_timeline(thread, sums, &frames);
+                profile.parked.extend(thread.filter(|_| is_parked));
             }
         } else {
             let event = profile.add_event(Event::CALLS);
@@ -67,15 +74,20 @@ impl Profile {
     fn add_culled(&mut self, frame: FrameId) {
         let is_new = self.culled.insert(self[frame].function);
         if is_new && !self.latencies.keys().any(|&(_, called)| called == frame) {
-            let thread =
-                self.threads().next().unwrap_or_else(|| self.add_thread(Thread::default()));
+            let thread = self.threads().find(|thread| !self.parked.contains(thread));
+            let thread = thread.unwrap_or_else(|| self.add_thread(Thread::default()));
             self.add_node(thread, None, frame);
         }
     }
 
-    fn add_timeline(&mut self, timeline: &trace::Thread, sums: CallSums, frames: &[FrameId]) {
+    fn add_timeline(
+        &mut self,
+        timeline: &trace::Thread,
+        sums: CallSums,
+        frames: &[FrameId],
+    ) -> Option<ThreadId> {
         if sums.paths.is_empty() {
-            return;
+            return None;
         }
         let tid = (timeline.tid < FIRST_MADE_UP_ID).then_some(timeline.tid);
         let thread = self.add_thread(Thread { name: timeline.name.clone(), tid });
@@ -85,7 +97,9 @@ impl Profile {
             let parent = path.caller.map(|caller| nodes[caller as usize]);
             let frame = frame_of(sums.functions[path.function as usize].id);
             let node = self.add_node(thread, parent, frame);
-            self.add_calls(node, path.calls);
+            if !self.is_sampled(node) {
+                self.add_calls(node, path.calls);
+            }
             self.add_cost(node, EventId::default(), path.time.into());
             if let Some(parent) = parent {
                 self.add_cost(parent, EventId::default(), Cost::ZERO - path.time.into());
@@ -93,8 +107,12 @@ impl Profile {
             nodes.push(node);
         }
         for FunctionCalls { id, durations, untimed } in sums.functions {
+            if is_sampled(&self[self[frame_of(id)].function]) {
+                continue;
+            }
             let more = Latencies { durations, untimed, summaries: Vec::new() };
             self.latencies.entry((thread, frame_of(id))).or_default().merge(more);
         }
+        Some(thread)
     }
 }

@@ -2,10 +2,12 @@
 
 mod from_trace;
 mod names;
+mod parked;
 
 use std::mem::take;
 use std::ops::Index;
 
+use funtrace_decoder::probe::is_sampled;
 use funtrace_decoder::sums::Durations;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
@@ -132,6 +134,10 @@ pub struct Profile {
     pub is_report: bool,
     /// Functions whose hooks were off for a time, which is then counted in their callers.
     pub culled: FxHashSet<Name>,
+    /// The threads that slept throughout, and that nothing waited for.
+    pub parked: Vec<ThreadId>,
+    /// The names of the parked threads that have been left out.
+    pub left_out_threads: Vec<String>,
     /// What is missing or doubtful, a sentence each.
     pub warnings: Vec<String>,
 }
@@ -171,6 +177,11 @@ impl Profile {
 
     pub fn calls(&self, node: NodeId) -> u64 {
         self.calls.get(node.index()).copied().unwrap_or_default()
+    }
+
+    /// Whether the node is a frame or a wait that probing saw under a traced call.
+    pub fn is_sampled(&self, node: NodeId) -> bool {
+        is_sampled(&self[self[self[node].frame].function])
     }
 
     /// Whether the input counts calls, as samples do not.
@@ -228,6 +239,7 @@ impl Profile {
             .iter()
             .map(|event| self.event_like(event).unwrap_or_else(|| self.add_event(&event.name)))
             .collect();
+        let own_threads = self.threads.len();
         let threads: Vec<ThreadId> =
             other.threads.iter().map(|thread| self.add_thread(thread.clone())).collect();
         let renamed = other.frames.iter().map(|frame| Frame {
@@ -265,6 +277,11 @@ impl Profile {
         }
         self.is_report &= other.is_report;
         self.culled.extend(other.culled.into_iter().map(name));
+        // A thread of both is parked only if it is in both.
+        let parked: Vec<ThreadId> = other.parked.iter().map(|id| threads[id.index()]).collect();
+        self.parked.retain(|id| parked.contains(id) || !threads.contains(id));
+        self.parked.extend(parked.into_iter().filter(|id| id.index() >= own_threads));
+        self.left_out_threads.extend(other.left_out_threads);
         self.warnings.extend(other.warnings);
     }
 

@@ -1,5 +1,6 @@
 //! The columns that a report can have.
 
+use funtrace_decoder::probe::is_sampled;
 use funtrace_decoder::trace::Nanos;
 
 use super::rows::Row;
@@ -190,6 +191,7 @@ impl Report<'_> {
                     (_, None) => Cell::Empty,
                 }
             }
+            Column::Calls if is_sampled(&profile[row.key.function]) => Cell::Empty,
             Column::Calls if profile.has_calls() => Cell::Count(row.calls),
             Column::P50 => latency(|all| all.p50),
             Column::P90 => latency(|all| all.p90),

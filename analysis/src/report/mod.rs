@@ -5,6 +5,8 @@ mod histogram;
 mod propagation;
 mod rows;
 
+use funtrace_decoder::probe::is_sampled;
+
 use crate::filter::{Field, Selection};
 use crate::profile::{EventId, NoSuchEvent};
 use crate::text::Ink;
@@ -251,7 +253,10 @@ impl<'a> Report<'a> {
     }
 
     fn total_cells(&self, rows: &[Row], columns: &[Column]) -> Vec<Cell> {
-        let self_cost = |event: EventId| rows.iter().map(|row| row.self_costs[event.index()]).sum();
+        // The time of a sampled row is in a traced one too.
+        let measured = rows.iter().filter(|row| !is_sampled(&self.profile()[row.key.function]));
+        let self_cost =
+            |event: EventId| measured.clone().map(|row| row.self_costs[event.index()]).sum();
         let sum = Row {
             self_costs: self.profile().events().map(self_cost).collect(),
             calls: rows.iter().fold(0, |sum, row| row.calls.saturating_add(sum)),

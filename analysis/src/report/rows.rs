@@ -127,7 +127,7 @@ impl Grouping<'_> {
     fn add_self(&self, row: &mut Row, node: NodeId) {
         let profile = self.profile();
         for event in profile.events() {
-            row.self_costs[event.index()] += profile.self_cost(node, event);
+            row.self_costs[event.index()] += self.tree.measured_self_cost(node, event);
         }
         row.calls = row.calls.saturating_add(profile.calls(node));
     }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::TIMELINE_LEVELS;
+use crate::probe::is_sampled;
 use crate::trace::{
     Call, Function, Nanos, NoteValue, Notes, ProgramNote, SourceLine, Trace, with_distinct_keys,
 };
@@ -30,6 +31,7 @@ impl Naming {
         match &function.source {
             _ if self.as_written => function.name.clone(),
             Some(SourceLine { file, line }) => format!("{} ({file}:{line})", self.name(function)),
+            None if is_sampled(&function.name) => self.name(function).into(),
             None => format!("{} (??:0)", self.name(function)),
         }
     }

@@ -11,6 +11,8 @@ use crate::trace::{Call, Nanos, ProgramNote, Thread, Trace};
 /// Deeper calls give their depth as a number, so that runaway recursion stays linear in size.
 const MAX_INDENT: u32 = 512;
 const INDENT_WIDTH: usize = 2;
+/// More than this many go after the calls, which they would push off the screen.
+const MAX_LEADING_CULLINGS: usize = 5;
 
 pub fn write(trace: &Trace, naming: Naming, out: &mut dyn Write) -> io::Result<()> {
     let labels: Vec<String> =
@@ -44,7 +46,12 @@ pub fn write(trace: &Trace, naming: Naming, out: &mut dyn Write) -> io::Result<(
             push_call(call, &labels[call.function.0 as usize], notes[thread].of(index), text);
         }
     };
-    blocks::write(&blocks, push_calls, out)
+    blocks::write(&blocks, push_calls, out)?;
+    if trace.culled.len() > MAX_LEADING_CULLINGS {
+        writeln!(out)?;
+        write_cullings(trace, &labels, out)?;
+    }
+    Ok(())
 }
 
 fn write_preamble(trace: &Trace, labels: &[String], out: &mut dyn Write) -> io::Result<()> {
@@ -57,14 +64,22 @@ fn write_preamble(trace: &Trace, labels: &[String], out: &mut dyn Write) -> io::
     for warning in &trace.warnings {
         writeln!(out, "warning: {}", printable(warning))?;
     }
+    match trace.culled.len() {
+        ..=MAX_LEADING_CULLINGS => write_cullings(trace, labels, out)?,
+        count => writeln!(out, "{count} cullings of functions are listed at the end")?,
+    }
+    for (function, count) in &trace.counts {
+        writeln!(out, "counted {count}: {}", labels[function.0 as usize])?;
+    }
+    Ok(())
+}
+
+fn write_cullings(trace: &Trace, labels: &[String], out: &mut dyn Write) -> io::Result<()> {
     for culling in &trace.culled {
         let label = &labels[culling.function.0 as usize];
         let from = micros(culling.from);
         let until = culling.until.map(|end| format!(" to {} us", micros(end))).unwrap_or_default();
         writeln!(out, "culled in process {} from {from} us{until}: {label}", culling.pid)?;
-    }
-    for (function, count) in &trace.counts {
-        writeln!(out, "counted {count}: {}", labels[function.0 as usize])?;
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 //! All of it is sampled: a thread is looked at now and then, and the time between two looks is
 //! given to what they found. The types that take a `Time` are also what a file stores, in ticks.
 
+mod calls;
 mod stored;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::trace::{FunctionId, Nanos, SourceLine};
+pub use calls::{is_hook, is_sampled};
 pub(crate) use stored::add_to_trace;
 pub use stored::{StoredFrame, StoredProbes};
 

@@ -28,6 +28,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use flate2::read::MultiGzDecoder;
+use funtrace_format::chunk;
 use memmap2::Mmap;
 
 use crate::Trace;
@@ -57,6 +58,7 @@ pub struct Recording {
     name: String,
     bytes: Bytes,
     captures: usize,
+    has_probes: bool,
 }
 
 impl Recording {
@@ -92,14 +94,25 @@ impl Recording {
                 _ => bytes = Bytes::InMemory(plain),
             }
         }
-        let mut recording = Recording { name, bytes, captures: 0 };
-        recording.captures = recording.contents()?.captures();
+        let mut recording = Recording { name, bytes, captures: 0, has_probes: false };
+        let contents = recording.contents()?;
+        let has_probes = contents.snapshots.iter().any(|it| !it.chunk(chunk::PROBINGS).is_empty());
+        (recording.captures, recording.has_probes) = (contents.captures(), has_probes);
         Ok(recording)
     }
 
     /// The number of times that a snapshot was taken, of one process or of several together.
     pub fn captures(&self) -> usize {
         self.captures
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether any thread was probed.
+    pub fn has_probes(&self) -> bool {
+        self.has_probes
     }
 
     /// The selected events as calls on one timeline.

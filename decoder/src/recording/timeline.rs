@@ -21,7 +21,7 @@ use super::threads::{ProcessContext, Rebuilt, thread_groups};
 use super::watch::{SamplerContext, Watcher};
 use crate::probe;
 use crate::symbols::{Search, hex};
-use crate::trace::{Culling, Focus, Incident, Nanos, Origin, Process, Trace, Trigger};
+use crate::trace::{Culling, Focus, Incident, KeptCall, Nanos, Origin, Process, Trace, Trigger};
 
 /// Converts ticks to nanoseconds on the timeline. A result that is a whole number is exact.
 #[derive(Clone, Copy)]
@@ -142,8 +142,15 @@ pub fn build<T: Send>(
                 let count: &mut u64 = counts.entry(resolver.resolve(address, when).id).or_default();
                 *count = count.saturating_add(calls);
             }
-            if let Some(chunk::Focus { address, start, calls, median, .. }) = snapshot.focus() {
+            if let Some(chunk::Focus { address, start, end, calls, median }) = snapshot.focus() {
                 let function = resolver.resolve(address, start).id;
+                let [start, end] = [start, end].map(|time| scale.nanos(time));
+                trace.kept_calls.push(KeptCall {
+                    snapshot: snapshot.capture,
+                    function,
+                    start,
+                    end,
+                });
                 if trace.focus.iter().all(|focus| focus.function != function) {
                     trace.focus.push(Focus { function, calls, median: scale.duration(median) });
                 }

@@ -8,6 +8,7 @@ mod tests;
 
 use rustc_hash::FxHashMap;
 
+use crate::parked::Work;
 use crate::trace::{Call, FunctionId, Nanos, Notes};
 pub use durations::Durations;
 pub use sink::SummingSink;
@@ -24,6 +25,8 @@ pub struct CallSums {
     /// In the order that they were first entered, so a caller comes before its callees.
     pub paths: Vec<CallPath>,
     pub functions: Vec<FunctionCalls>,
+    /// Of the calls that are not timed.
+    untimed_work: Work,
     /// The position of each path, by its caller and its function.
     path_positions: FxHashMap<u64, u32>,
     function_positions: FxHashMap<FunctionId, u32>,
@@ -54,15 +57,35 @@ pub struct FunctionCalls {
 impl CallSums {
     /// The calls must be in the order of [`Thread::calls`](crate::trace::Thread::calls).
     pub fn of(calls: &[Call]) -> CallSums {
+        CallSums::add_up(calls.iter().map(|call| (call, call.duration())))
+    }
+
+    /// Counts only a part of each call's time, and leaves out the calls that have none. A call's
+    /// part must include those of its callees. The durations stay whole.
+    pub fn of_part(calls: &[Call], part: impl Fn(&Call) -> Nanos) -> CallSums {
+        let parts = calls.iter().map(|call| (call, part(call)));
+        CallSums::add_up(parts.filter(|&(_, time)| time > Nanos(0)))
+    }
+
+    fn add_up<'a>(calls: impl Iterator<Item = (&'a Call, Nanos)>) -> CallSums {
         let mut sums = CallSums::default();
         let mut open = Vec::new();
-        for call in calls {
+        for (call, time) in calls {
             open.truncate(call.depth() as usize);
             let path = sums.path(open.last().copied(), call.function);
-            sums.add(path, call.duration(), call.notes());
+            sums.add_part(path, time, call.duration(), call.notes());
             open.push(path);
         }
         sums
+    }
+
+    pub fn work(&self) -> Work {
+        let mut work = self.untimed_work;
+        for (duration, count) in self.functions.iter().flat_map(|it| it.durations.counts()) {
+            work.add(Nanos(duration.0.saturating_mul(count)), Notes::empty());
+        }
+        let outermost = self.paths.iter().filter(|path| path.caller.is_none());
+        Work { in_calls: outermost.fold(Nanos(0), |sum, path| sum + path.time), ..work }
     }
 
     /// Finds or makes the path of `function` called from `caller`.
@@ -89,13 +112,21 @@ impl CallSums {
 
     #[inline(always)]
     fn add(&mut self, path: u32, duration: Nanos, notes: Notes) {
+        self.add_part(path, duration, duration, notes);
+    }
+
+    #[inline(always)]
+    fn add_part(&mut self, path: u32, time: Nanos, duration: Nanos, notes: Notes) {
         let path = &mut self.paths[path as usize];
-        path.time = path.time + duration;
+        path.time = path.time + time;
         let function = &mut self.functions[path.function as usize];
         if !notes.intersects(UNTIMED) {
             path.calls += 1;
             function.durations.add(duration);
-        } else if !notes.contains(Notes::RESUMED) {
+            return;
+        }
+        self.untimed_work.add(duration, notes);
+        if !notes.contains(Notes::RESUMED) {
             path.calls += 1;
             function.untimed += 1;
         }

@@ -200,6 +200,16 @@ pub struct Focus {
     pub median: Nanos,
 }
 
+/// The followed call that a snapshot was taken for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KeptCall {
+    /// The number that `decode --samples` takes.
+    pub snapshot: usize,
+    pub function: FunctionId,
+    pub start: Nanos,
+    pub end: Nanos,
+}
+
 /// The one call, stall or crash for which a trace was saved.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Incident {
@@ -230,6 +240,7 @@ pub struct Trace {
     pub probes: Probes,
     /// The followed functions of `funtrace run --slowest` or `funtrace watch`.
     pub focus: Vec<Focus>,
+    pub kept_calls: Vec<KeptCall>,
     /// From `funtrace watch`.
     pub incident: Option<Incident>,
     /// Exact call counts, from `funtrace run --count`, which keeps no calls.

@@ -65,6 +65,7 @@ static void start_holder(const char *name, void *(*run)(void *)) {
 TRACED void *innocent_parker(void *unused) {
     sem_t never;
     sem_init(&never, 0, 0);
+    sem_post(&ready);
     while (sem_wait(&never) != 0) {}
     return unused;
 }
@@ -83,7 +84,9 @@ __attribute__((noinline)) void serve(void (*slow_part)(void)) {
 
 static void warm_up(void) {
     sem_init(&ready, 0, 0);
-    start_thread("innocent-1", innocent_parker);
+    start_holder("innocent-1", innocent_parker);
+    // It is asleep before the first request.
+    sleep_ms(50);
     start_thread("innocent-2", innocent_ticker);
     for (int request = 0; request < 100; request++) serve(NULL);
 }

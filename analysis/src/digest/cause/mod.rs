@@ -52,6 +52,8 @@ struct OmittedFrames {
     before_culling: usize,
     /// The machine paused them, at scattered places.
     paused: usize,
+    /// They are tiny beside the slowest.
+    minor: usize,
     /// Their causes did not fit in the list.
     other_causes: usize,
     unexamined: usize,
@@ -85,6 +87,8 @@ impl Verdict {
                 omitted.before_culling += usize::from(cause.calls_since_culled > 0);
             } else if let Some(known) = causes.iter_mut().find(|known| is_similar(known, &cause)) {
                 known.similar_frames.push(cause.frame);
+            } else if causes.first().is_some_and(|first| is_minor(&cause, first)) {
+                omitted.minor += 1;
             } else if causes.len() < max_causes.max(1) {
                 causes.push(cause);
             } else {
@@ -101,6 +105,12 @@ impl Verdict {
         verdict.text.splice(..0, crash_paragraph(framed.trace));
         verdict
     }
+}
+
+/// Whether a frame is too short to deserve a paragraph under that of the slowest.
+fn is_minor(cause: &Cause, slowest: &Cause) -> bool {
+    const ALWAYS_NOTABLE_NS: u64 = 1_000_000;
+    cause.time_ns < ALWAYS_NOTABLE_NS.min(slowest.time_ns / 100)
 }
 
 /// Whether the main findings of two frames are of the same kind, and in the same function.

@@ -1,5 +1,6 @@
 //! Writes the verdict as sentences of Markdown.
 
+use funtrace_decoder::names::bare_name;
 use funtrace_decoder::trace::Nanos;
 
 use super::compare::Change;
@@ -9,7 +10,7 @@ use super::waker::Wakeup;
 use super::{OmittedFrames, Verdict};
 use crate::digest::FramedTrace;
 use crate::digest::frames::{FrameKind, Frames, MIN_EXCESS};
-use crate::digest::markdown::{activity, code, listed, thread, time};
+use crate::digest::markdown::{self, activity, listed, thread, time};
 use crate::digest::threads::Activity;
 use crate::digest::track::Track;
 use crate::text::units::{count, counted};
@@ -44,6 +45,10 @@ pub fn paragraphs(
             "The delay in {others} is too small or too scattered to tell from noise."
         ));
     }
+    if omitted.minor > 0 {
+        let others = counted(omitted.minor as u64, "other slow frame");
+        closing.push(format!("Not explained: {others} with under 1% of the slowest one's time."));
+    }
     if omitted.other_causes > 0 {
         let others = counted(omitted.other_causes as u64, "more slow frame");
         closing.push(format!("`--frames` shows the causes of {others}."));
@@ -58,7 +63,12 @@ pub fn paragraphs(
         ));
     }
     if !writer.has_states && verdict.causes.iter().any(has_unknown_state) {
-        text[0] += " The trace lacks thread states, so it cannot tell running from sleeping or waiting for a CPU.";
+        let lack = "The trace lacks thread states, so it cannot tell running from sleeping or waiting for a CPU.";
+        if text[0].chars().count() + lack.len() < MAX_PARAGRAPH {
+            text[0] += &format!(" {lack}");
+        } else {
+            closing.push(lack.to_owned());
+        }
     }
     closing.extend(other_functions(framed));
     closing.extend(tail_call_warning(framed));
@@ -445,6 +455,13 @@ fn wakeup_sentence(wakeup: &Wakeup) -> String {
             innermost(path)
         ),
     }
+}
+
+/// A C++ or Rust function is named without its parameters and template arguments.
+fn code(name: &str) -> String {
+    // The brackets of `<T as Trait>::method` and of a slice named `Draw (shadows)` say what it is.
+    let needs_brackets = name.starts_with('<') || (name.contains(" (") && !name.contains("::"));
+    if needs_brackets { markdown::code(name) } else { markdown::code(&bare_name(name)) }
 }
 
 pub fn path(calls: &[String]) -> String {

@@ -1,5 +1,7 @@
 //! The sections of a trace's digest.
 
+use funtrace_decoder::parked::left_out_line;
+
 use super::{Page, activity, code, identity, listed, millis, or_blank, thread, time};
 use crate::digest::gpu::GpuBatch;
 use crate::digest::slices::{Slices, SlowFrame};
@@ -93,6 +95,7 @@ fn write_losses(page: &mut Page, timeline: &Timeline) {
         let names = listed(timeline.culled.iter().map(|name| code(name)));
         losses.push(format!("Culled, so counted as the callers' own time: {names}."));
     }
+    losses.extend(left_out_line(&timeline.left_out_threads, code).map(|line| line + "."));
     if timeline.lost_ns > 0 {
         losses.push(format!(
             "Within the frames, {} of other threads' time falls in gaps between snapshots.",

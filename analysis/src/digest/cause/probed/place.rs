@@ -1,6 +1,6 @@
 //! Where in the code a thread was, from its sampled stacks or else from its traced calls.
 
-use funtrace_decoder::probe::Sighting;
+use funtrace_decoder::probe::{self, Sighting};
 use funtrace_decoder::trace::{FunctionId, Nanos, Notes, SourceLine};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
@@ -18,8 +18,6 @@ const DOMINANT_SHARE: f64 = 0.6;
 const NOTABLE_SHARE: f64 = 0.2;
 const MIN_SAMPLES: usize = 3;
 const CALLERS_OF_A_JOB: usize = 2;
-/// A sample in one of these belongs to the function that called it.
-const HOOKS: [&str; 4] = ["__fentry__", "__return__", "__cyg_profile_func_", "funtrace_"];
 
 #[derive(Debug, Default, Serialize)]
 pub struct Place {
@@ -173,8 +171,7 @@ impl<'a> Places<'a> {
 
     fn stack(&self, sighting: &Sighting) -> Stack<'a> {
         let trace = self.framed.trace;
-        let is_hook =
-            |function: FunctionId| HOOKS.iter().any(|it| trace[function].name.starts_with(it));
+        let is_hook = |function: FunctionId| probe::is_hook(&trace[function].name);
         let frames: Vec<_> = trace.probes.stack(sighting).collect();
         // The runtime's stand-ins for library functions have no lines, unlike the code around them.
         let with_lines = frames.iter().filter(|frame| frame.line.is_some());

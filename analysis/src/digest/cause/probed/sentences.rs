@@ -207,19 +207,10 @@ impl Writer<'_> {
     }
 
     fn lock(&self, kind: LockKind, variable: Option<&str>) -> String {
-        let noun = match kind {
-            LockKind::Mutex => "mutex",
-            LockKind::ReadWriteLock => "read-write lock",
-            LockKind::Stream => "stdio lock",
-            LockKind::ConditionVariable => "condition variable",
-            LockKind::Semaphore => "semaphore",
-            LockKind::Future => "future",
-            LockKind::Channel => "channel",
-            LockKind::Barrier => "barrier",
-            LockKind::Once => "one-time initialization",
-            LockKind::Join => return "a thread to end (a join)".to_owned(),
-            LockKind::Futex => "futex",
-        };
+        if kind == LockKind::Join {
+            return "a thread to end (a join)".to_owned();
+        }
+        let noun = kind.noun();
         variable.map_or(format!("a {noun}"), |name| format!("the {noun} {}", self.name(name)))
     }
 
