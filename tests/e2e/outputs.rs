@@ -90,6 +90,16 @@ thread 8 of process 7: worker 8
 }
 
 #[test]
+fn many_cullings_come_after_the_calls_of_a_tree() {
+    let mut trace = sample();
+    trace.culled = vec![trace.culled[0].clone(); 6];
+    let tree = text(&trace, Format::Tree);
+    let (before, after) = tree.split_once("thread 8").unwrap();
+    assert!(before.contains("6 cullings") && !before.contains("culled in"), "{tree}");
+    assert_eq!(after.matches("culled in").count(), 6);
+}
+
+#[test]
 fn folded_merges_threads_and_says_what_it_cannot_show() {
     let expected = "main 88509\nmain;step(int) 12\nmain;step(int);tiny 1499\n";
     assert_eq!(text(&sample(), Format::Folded), expected);

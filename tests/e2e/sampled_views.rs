@@ -124,6 +124,22 @@ fn an_input_without_states_cannot_be_filtered_by_them() {
 }
 
 #[test]
+fn a_paragraph_has_short_names_and_the_json_whole_ones() {
+    let (write, append) = ("DB::Write(Options const&, Batch*)", "Log<char>::Append(int) const");
+    let slice = |name, ts, dur| {
+        format!(r#"{{"ph":"X","pid":1,"tid":1,"name":"{name}","ts":{ts},"dur":{dur}}}"#)
+    };
+    let mut slices: Vec<String> = (0..20).map(|call| slice(write, call * 100, 50)).collect();
+    slices.extend([slice(write, 3000, 9000), slice(append, 3010, 8900)]);
+    let sandbox = Sandbox::new();
+    sandbox.write("trace.json", format!("[{}]", slices.join(",")));
+    let cause = json(&sandbox, "digest trace.json --json")["cause"].take();
+    let text = cause["text"][0].as_str().unwrap();
+    assert!(text.starts_with("`DB::Write` took") && text.contains("`Log::Append`"), "{text}");
+    assert_eq!(cause["causes"][0]["findings"][0]["path"][0], append);
+}
+
+#[test]
 fn a_kept_call_has_the_number_of_its_snapshot_and_tiny_ones_get_no_paragraph() {
     let sandbox = recorded("--slowest serve --top 3");
     let digest = json(&sandbox, "digest funtrace.raw --json");

@@ -47,6 +47,19 @@ fn with_stacks() -> Sandbox {
 }
 
 #[test]
+fn a_culled_function_is_listed_only_if_it_has_calls() {
+    if !have("tmux") {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    let rows =
+        "function,self,total,calls,note,event\nwork,9,9,1,culled,time\ngone,0,0,0,culled,time\n";
+    sandbox.write("report.csv", rows);
+    let screen = browse(&sandbox, "report.csv").shows("work [culled]");
+    assert!(!screen.contains("gone"), "{screen}");
+}
+
+#[test]
 fn a_session_expands_zooms_searches_and_resizes() {
     if !have("tmux") {
         return;
