@@ -19,6 +19,18 @@ memcpy:
     mov rcx, rdx
     cmp rdx, 256
     jae 3f                                          # `rep movsb` is slow to start.
+    cmp rdx, 16
+    jb 1f
+    movups xmm1, [rsi + rdx - 16]                   # The last block may overlap the one before.
+    lea rdx, [rdi + rdx - 16]
+5:  movups xmm0, [rsi]
+    movups [rdi], xmm0
+    add rsi, 16
+    add rdi, 16
+    cmp rdi, rdx
+    jb 5b
+    movups [rdx], xmm1
+    ret
 1:  cmp rcx, 8
     jb 2f
     mov rdx, qword ptr [rsi]

@@ -8,7 +8,7 @@ use crate::held_snapshot::HeldSnapshot;
 use crate::output::{self, WriteMode};
 use crate::process::Process;
 use crate::runtime::Runtime;
-use crate::snapshot;
+use crate::{clock, snapshot};
 
 pub fn write_snapshot(snapshot: &HeldSnapshot, path: &CStr) {
     let encode = |runtime| snapshot::encode(runtime, &snapshot.contents());
@@ -30,5 +30,8 @@ pub fn set_recording(runtime: &Runtime, on: bool) {
     runtime.set_recording(on);
     if let Some(process) = Process::if_open() {
         process.registry.note_disabled(!on);
+        if !on {
+            process.registry.following().progress.disabled_at.store(clock::now().0, Relaxed);
+        }
     }
 }

@@ -21,13 +21,6 @@ pub fn on_event(following: &Following, ring: &RingStart, slot: Slot, stack: u64)
     ThreadFollower::new(following, &ring.followed, header.serial).on_event(&event, index);
 }
 
-/// The calls that are open now may end without a word.
-pub fn on_tracing_disabled() {
-    if let Some(process) = Process::if_open() {
-        process.registry.following().progress.disabled_at.store(clock::now().0, Relaxed);
-    }
-}
-
 /// `epoll_wait` and its kin, whose first argument is the descriptor.
 pub fn on_epoll(call: Call) {
     let epoll = Some(call.argument(0) as u32);

@@ -87,10 +87,10 @@ fn a_stall_needs_no_slow_call() {
 }
 
 #[test]
-fn waiting_for_events_is_no_stall() {
+fn waiting_for_events_is_no_stall_and_a_return_while_tracing_is_off_is_no_hang() {
     let sandbox = with_server();
-    let mut server = Server::watched(&sandbox, "--stall 500ms ./program");
-    server.run("qq");
+    let mut server = Server::watched(&sandbox, "--stall 500ms --over serve=500ms ./program");
+    server.run("qqd");
     thread::sleep(Duration::from_millis(3000));
     server.run("qx");
     assert_eq!(server.finish(), Some(0));

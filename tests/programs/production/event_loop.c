@@ -64,6 +64,7 @@ TRACED void serve(char command) {
     if (command == 'H') rebuild_index(100000);
     if (command == 'm') rebuild_index(3);
     if (command == 'b') ask_backend(400);
+    if (command == 'd') funtrace_disable_tracing();
     if (command == 'c') dereference(NULL);
     for (int round = 0; command == 'O' && round < 10000; round++) {
         for (int i = 0; i < 1000; i++) parse();
@@ -107,6 +108,7 @@ TRACED void dispatch(char command) {
         break;
     default: serve(command);
     }
+    if (command == 'd') funtrace_enable_tracing();
     state++;
 }
 
