@@ -17,7 +17,7 @@ pub fn text(name: &[u8], text: &[u8]) {
 #[inline]
 pub fn number(name: &[u8], number: i64) {
     if hook_state::is_recording() {
-        log(&NoteRecord::number(name, number));
+        log(&NoteRecord::number(name, &number.to_le_bytes()));
     }
 }
 
@@ -35,7 +35,7 @@ fn try_log(note: &NoteRecord) -> bool {
     let had_room = process.rings.with_own_ring(|ring| {
         let has_room = !ring.is_at_limit();
         if has_room {
-            ring.writer.append_record(note.kind, note.data(), arch::fetch_add_unlocked);
+            ring.writer.append_record(note.kind, note.data, arch::fetch_add_unlocked);
         }
         has_room
     });

@@ -47,14 +47,61 @@ pub fn slot_count(length: usize) -> usize {
     (size_of::<RecordHeader>() + length).div_ceil(BYTES_PER_SLOT)
 }
 
-/// A record's first slot, and its others. `data` has at most [`MAX_LENGTH`] bytes.
+/// A record's data, in two parts that are not copied together first, since that would cost more than
+/// logging them. The head is padded with zeros, so that the tail begins a slot.
+#[derive(Clone, Copy)]
+pub struct RecordData<'a> {
+    head: &'a [u8],
+    /// With the padding.
+    head_length: usize,
+    tail: &'a [u8],
+}
+
+impl<'a> RecordData<'a> {
+    pub fn whole(data: &'a [u8]) -> RecordData<'a> {
+        RecordData { head: data, head_length: data.len(), tail: &[] }
+    }
+
+    /// The head takes at least `room` bytes.
+    #[inline]
+    pub fn in_two(head: &'a [u8], room: usize, tail: &'a [u8]) -> RecordData<'a> {
+        RecordData { head, head_length: tail_start(room.max(head.len())), tail }
+    }
+
+    #[inline]
+    pub fn length(&self) -> usize {
+        self.head_length + self.tail.len()
+    }
+
+    /// The record's first slot.
+    #[inline]
+    pub(crate) fn first_slot(&self, kind: RecordKind) -> Slot {
+        let header = RecordHeader { kind, length: self.length() as u16 };
+        let [low, high, _] = words_of(&self.head[..self.head.len().min(BYTES_IN_FIRST_SLOT)]);
+        pack(RECORD_START_KIND, [zerocopy::transmute!(header), low, high])
+    }
+
+    /// Gives `take` the slots after the first, in order.
+    #[inline(always)]
+    pub(crate) fn for_other_slots(&self, mut take: impl FnMut(Slot)) {
+        for start in (BYTES_IN_FIRST_SLOT..self.head_length).step_by(BYTES_PER_SLOT) {
+            let rest = self.head.get(start..).unwrap_or_default();
+            take(pack(RECORD_REST_KIND, words_of(&rest[..rest.len().min(BYTES_PER_SLOT)])));
+        }
+        let (whole_slots, rest) = self.tail.as_chunks::<BYTES_PER_SLOT>();
+        for &bytes in whole_slots {
+            take(pack(RECORD_REST_KIND, zerocopy::transmute!(bytes)));
+        }
+        if !rest.is_empty() {
+            take(pack(RECORD_REST_KIND, words_of(rest)));
+        }
+    }
+}
+
+/// Where the tail begins, after a head of this length.
 #[inline]
-pub(crate) fn to_slots(kind: RecordKind, data: &[u8]) -> (Slot, impl Iterator<Item = Slot>) {
-    let (first, rest) = data.split_at(data.len().min(BYTES_IN_FIRST_SLOT));
-    let header = RecordHeader { kind, length: data.len() as u16 };
-    let [low, high, _] = words_of(first);
-    let others = rest.chunks(BYTES_PER_SLOT).map(|part| pack(RECORD_REST_KIND, words_of(part)));
-    (pack(RECORD_START_KIND, [zerocopy::transmute!(header), low, high]), others)
+fn tail_start(head_length: usize) -> usize {
+    slot_count(head_length) * BYTES_PER_SLOT - size_of::<RecordHeader>()
 }
 
 /// Pads a slot's bytes with zeros. Copying a few bytes with `memcpy` would cost more than a hook.
@@ -146,7 +193,10 @@ pub fn stored(mut payload: &[u8]) -> impl Iterator<Item = (StoredRecord, &[u8])>
 
 #[test]
 fn a_record_is_finished_once_its_first_slot_is_written() {
-    let (first, others) = to_slots(RecordKind(1), &[7; 30]);
+    let data = RecordData::whole(&[7; 30]);
+    let first = data.first_slot(RecordKind(1));
+    let mut others = Vec::new();
+    data.for_other_slots(|slot| others.push(slot));
     let mut slots: Vec<Slot> = [first, Slot::default()].into_iter().chain(others).collect();
     assert_eq!(finished_length(&slots), 1);
     slots[1] = first;

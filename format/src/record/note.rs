@@ -1,9 +1,11 @@
 //! A note: a name with a text or a number, which the program attaches to its running call.
 //!
-//! It is stored as a record. A text's data is its name, a NUL and the text. A number's is its eight
-//! bytes and then its name.
+//! It is stored as a record. A text's data is its name, zeros to the end of a slot, and the text. There
+//! is at least one zero unless the name has its full length. A number's data is its eight bytes and then
+//! its name.
 
-use super::RecordKind;
+use super::{RecordData, RecordKind, tail_start};
+use crate::buffer::until_nul;
 
 pub const MAX_NAME_BYTES: usize = 32;
 pub const MAX_TEXT_BYTES: usize = 96;
@@ -12,40 +14,37 @@ const TEXT: RecordKind = RecordKind(1);
 const NUMBER: RecordKind = RecordKind(2);
 
 /// A note that is ready to be logged. What is too long is cut.
-pub struct NoteRecord {
+pub struct NoteRecord<'a> {
     pub kind: RecordKind,
-    bytes: [u8; MAX_NAME_BYTES + 1 + MAX_TEXT_BYTES],
-    length: usize,
+    pub data: RecordData<'a>,
 }
 
-impl NoteRecord {
+#[inline]
+fn cut(bytes: &[u8], limit: usize) -> &[u8] {
+    &bytes[..bytes.len().min(limit)]
+}
+
+#[inline]
+fn room_for(name: &[u8]) -> usize {
+    (name.len() + 1).min(MAX_NAME_BYTES)
+}
+
+impl<'a> NoteRecord<'a> {
     /// The name must have no NUL.
     #[inline]
-    pub fn text(name: &[u8], text: &[u8]) -> NoteRecord {
-        let mut record = NoteRecord { kind: TEXT, bytes: [0; _], length: 0 };
-        record.add(name, MAX_NAME_BYTES);
-        record.length += 1;
-        record.add(text, MAX_TEXT_BYTES);
-        record
+    pub fn text(name: &'a [u8], text: &'a [u8]) -> NoteRecord<'a> {
+        let data = RecordData::in_two(
+            cut(name, MAX_NAME_BYTES),
+            room_for(name),
+            cut(text, MAX_TEXT_BYTES),
+        );
+        NoteRecord { kind: TEXT, data }
     }
 
+    /// `number` is little-endian.
     #[inline]
-    pub fn number(name: &[u8], number: i64) -> NoteRecord {
-        let mut record = NoteRecord { kind: NUMBER, bytes: [0; _], length: 0 };
-        record.add(&number.to_le_bytes(), size_of::<i64>());
-        record.add(name, MAX_NAME_BYTES);
-        record
-    }
-
-    #[inline]
-    fn add(&mut self, bytes: &[u8], limit: usize) {
-        let kept = &bytes[..bytes.len().min(limit)];
-        self.bytes[self.length..][..kept.len()].copy_from_slice(kept);
-        self.length += kept.len();
-    }
-
-    pub fn data(&self) -> &[u8] {
-        &self.bytes[..self.length]
+    pub fn number(name: &'a [u8], number: &'a [u8; 8]) -> NoteRecord<'a> {
+        NoteRecord { kind: NUMBER, data: RecordData::in_two(number, 0, cut(name, MAX_NAME_BYTES)) }
     }
 }
 
@@ -59,8 +58,8 @@ pub enum StoredValue<'a> {
 pub fn parse(kind: RecordKind, data: &[u8]) -> Option<(&[u8], StoredValue<'_>)> {
     match kind {
         TEXT => {
-            let end = data.iter().position(|&byte| byte == 0)?;
-            Some((&data[..end], StoredValue::Text(&data[end + 1..])))
+            let name = until_nul(cut(data, MAX_NAME_BYTES));
+            Some((name, StoredValue::Text(data.get(tail_start(room_for(name))..)?)))
         }
         NUMBER => {
             let (number, name) = data.split_first_chunk()?;
@@ -72,15 +71,22 @@ pub fn parse(kind: RecordKind, data: &[u8]) -> Option<(&[u8], StoredValue<'_>)> 
 
 #[test]
 fn a_note_is_read_back_cut_to_its_limits() {
-    let long = NoteRecord::text(&[b'n'; 200], &[b't'; 200]);
-    assert_eq!(
-        parse(long.kind, long.data()),
-        Some((&[b'n'; 32][..], StoredValue::Text(&[b't'; 96])))
-    );
-    let number = NoteRecord::number(b"id", i64::MIN);
-    assert_eq!(
-        parse(number.kind, number.data()),
-        Some((&b"id"[..], StoredValue::Number(i64::MIN)))
-    );
+    let stored = |note: &NoteRecord| {
+        let mut slots = alloc::vec![note.data.first_slot(note.kind)];
+        note.data.for_other_slots(|slot| slots.push(slot));
+        super::find_all(&slots)
+            .flat_map(|record| record.data().collect::<alloc::vec::Vec<_>>())
+            .collect::<alloc::vec::Vec<_>>()
+    };
+    for (name_length, text_length) in
+        (0..40).flat_map(|name| [0, 1, 12, 96, 200].map(|text| (name, text)))
+    {
+        let name = &[b'n'; 40][..name_length];
+        let text = &[b't'; 200][..text_length];
+        let expected = (cut(name, 32), StoredValue::Text(cut(text, 96)));
+        assert_eq!(parse(TEXT, &stored(&NoteRecord::text(name, text))), Some(expected));
+    }
+    let number = stored(&NoteRecord::number(b"id", &i64::MIN.to_le_bytes()));
+    assert_eq!(parse(NUMBER, &number), Some((&b"id"[..], StoredValue::Number(i64::MIN))));
     assert_eq!(parse(NUMBER, b"short"), None);
 }

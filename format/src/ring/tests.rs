@@ -12,7 +12,7 @@ use zerocopy::FromZeros;
 
 use super::*;
 use crate::event::EventKind;
-use crate::record::{self, RecordKind};
+use crate::record::{self, RecordData, RecordKind};
 use crate::slot::{
     ADDRESS_SHIFT, AtomicSlot, KIND_SHIFT, LAP_BITS, TSC_HIGH_BITS, WINDOW_SHIFT, WINDOWS,
 };
@@ -153,7 +153,9 @@ fn a_search_for_a_time_skips_the_older_events_and_no_others() {
         let writer = Writer::new(7);
         for pause in pauses.iter().cycle().take(300) {
             writer.log_after(*pause);
-            writer.with_ring(|ring| ring.append_record(RecordKind(1), b"a note", fetch_add));
+            writer.with_ring(|ring| {
+                ring.append_record(RecordKind(1), RecordData::whole(b"a note"), fetch_add)
+            });
         }
         let kept = times(&writer.excerpt());
         for (first, &time) in kept.iter().enumerate() {
@@ -218,7 +220,9 @@ fn a_new_ring_continues_with_the_newest_events_of_the_old_one() {
 fn a_record_that_is_too_large_is_refused() {
     let append = |log_slots, length| {
         let writer = Writer::new(log_slots);
-        writer.with_ring(|ring| ring.append_record(RecordKind(1), &vec![0; length], fetch_add))
+        writer.with_ring(|ring| {
+            ring.append_record(RecordKind(1), RecordData::whole(&vec![0; length]), fetch_add)
+        })
     };
     assert!(append(10, record::MAX_LENGTH) && !append(10, record::MAX_LENGTH + 1));
     assert!(append(3, 20) && !append(3, 21));
@@ -245,7 +249,7 @@ proptest! {
         let mut logged_records = Vec::new();
         for (kind, data, pause) in steps {
             let index = writer.start.borrow().header.head.load(Relaxed);
-            prop_assert!(writer.with_ring(|ring| ring.append_record(RecordKind(kind), &data, fetch_add)));
+            prop_assert!(writer.with_ring(|ring| ring.append_record(RecordKind(kind), RecordData::whole(&data), fetch_add)));
             logged_records.push((index, kind, data));
             logged_times.push(writer.log_after(pause));
         }

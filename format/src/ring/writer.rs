@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::{LOG_SLOT_SIZE, RingHeader, RingStart, SLOTS_OFFSET};
 use crate::clock::Ticks;
-use crate::record::{self, RecordKind};
+use crate::record::{self, RecordData, RecordKind};
 use crate::registry::Place;
 use crate::slot::{AtomicSlot, DEADLINE_STEP, LAP_BITS, Slot};
 use crate::supervisor::follow_limit;
@@ -105,22 +105,23 @@ impl RingWriter<'_> {
     pub fn append_record(
         &self,
         kind: RecordKind,
-        data: &[u8],
+        data: RecordData,
         fetch_add: impl FnOnce(&AtomicU64, u64) -> u64,
     ) -> bool {
-        let count = record::slot_count(data.len());
-        if data.len() > record::MAX_LENGTH || count > self.slots.len() / 4 {
+        let count = record::slot_count(data.length());
+        if data.length() > record::MAX_LENGTH || count > self.slots.len() / 4 {
             return false;
         }
         let index = fetch_add(&self.header.head, count as u64);
-        let (first, others) = record::to_slots(kind, data);
         // A copy keeps these in registers, where a store to a slot cannot change them.
         let RingHeader { mask, log_slots, .. } = *self.header;
-        for (index, slot) in (index + 1..).zip(others) {
-            self.slots[(index & mask) as usize].store(slot.at(index, log_slots));
-        }
+        let mut last = index;
+        data.for_other_slots(|slot| {
+            last += 1;
+            self.slots[(last & mask) as usize].store(slot.at(last, log_slots));
+        });
         // The first slot goes last, so a reader that finds it finds the whole record.
-        self.store(index, first);
+        self.store(index, data.first_slot(kind));
         true
     }
 }
