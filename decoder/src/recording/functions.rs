@@ -127,11 +127,7 @@ impl<'a> Functions<'a> {
 
     fn binary(&self, module: usize) -> Option<&Binary> {
         let Module { file, build_id, binary, .. } = &self.modules[module];
-        let open = || match self.search.find_opened(file, build_id) {
-            Some(open) => Ok(open.clone()),
-            None => Binary::open_path(file, Some(build_id), self.search).map(Arc::new),
-        };
-        binary.get_or_init(open).as_deref().ok()
+        binary.get_or_init(|| self.search.open_shared(file, build_id)).as_deref().ok()
     }
 
     pub fn in_module(&self, module: usize, offset: u64) -> Callee {

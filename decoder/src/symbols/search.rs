@@ -1,9 +1,10 @@
 //! Where binaries and debug files are looked for.
 
+use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::elf::ElfFile;
 use super::{Binary, Debuginfod, Error, Substitutions, hex};
@@ -21,7 +22,11 @@ pub struct Search {
     pub process: Option<PathBuf>,
     /// Asked for the debug files that are not on this machine.
     pub debuginfod: Option<Debuginfod>,
+    /// For a caller that reads many traces: the latest binaries that were opened for them.
+    pub recent: Option<Arc<Mutex<VecDeque<Arc<Binary>>>>>,
 }
+
+const MAX_RECENT: usize = 64;
 
 impl Search {
     /// The open binary that has this build-id, or this path if it has none.
@@ -30,6 +35,25 @@ impl Search {
             Some(own) => own == build_id,
             None => build_id.is_empty() && binary.path == path,
         })
+    }
+
+    /// Opens a binary, unless that has been done.
+    pub fn open_shared(&self, path: &Path, build_id: &[u8]) -> Result<Arc<Binary>, Error> {
+        if let Some(binary) = self.find_opened(path, build_id) {
+            return Ok(binary.clone());
+        }
+        let open = || Binary::open_path(path, Some(build_id), self).map(Arc::new);
+        let Some(recent) = self.recent.as_ref().filter(|_| !build_id.is_empty()) else {
+            return open();
+        };
+        let mut recent = recent.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(binary) = recent.iter().find(|binary| binary.build_id() == Some(build_id)) {
+            return Ok(binary.clone());
+        }
+        let binary = open()?;
+        recent.truncate(MAX_RECENT - 1);
+        recent.push_front(binary.clone());
+        Ok(binary)
     }
 
     /// The binary that a process had mapped from `path`. Failing that, a copy or its debug file.

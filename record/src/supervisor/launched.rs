@@ -56,8 +56,9 @@ struct Supervisor<'a> {
 pub fn run(launch: &Launch, mode: &mut dyn Mode, notices: &Notices) -> anyhow::Result<Outcome> {
     let socket = Socket::open(mode.is_lossless())?;
     let command = launch.command(&socket, mode);
+    let must_be_cheap = mode.must_be_cheap();
     let mut recorder = Recorder::new(mode, notices)?;
-    let mut sched_events = SchedCollector::open(notices);
+    let mut sched_events = SchedCollector::open(must_be_cheap, notices);
     let mut child = Child::spawn(command)?;
     sched_events.start();
     recorder.start(child.pid());

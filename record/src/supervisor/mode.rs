@@ -14,6 +14,11 @@ pub trait Mode {
         false
     }
 
+    /// Whether the user has asked for low overhead, and so for the cheaper source of thread states.
+    fn must_be_cheap(&self) -> bool {
+        false
+    }
+
     /// Values for those of the runtime's variables that the user has not set. They reach only a
     /// program that we start.
     fn default_settings(&self) -> &[(&'static CStr, u64)] {

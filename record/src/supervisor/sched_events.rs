@@ -33,9 +33,15 @@ struct State {
 
 impl SchedCollector {
     /// Call this on the thread that then starts the program.
-    pub fn open(notices: &Notices) -> SchedCollector {
+    pub fn open(must_be_cheap: bool, notices: &Notices) -> SchedCollector {
         let choice = chosen_source();
-        let router = match Source::open(choice, Scope::Children, process::clock_pair) {
+        let open = |choice| Source::open(choice, Scope::Children, process::clock_pair);
+        // `auto` gives root ftrace, whose text costs a busy server several percent.
+        let tries_perf =
+            must_be_cheap && choice == Sched::Auto && rustix::process::geteuid().is_root();
+        let source =
+            if tries_perf { open(Sched::Perf).or_else(|_| open(choice)) } else { open(choice) };
+        let router = match source {
             Ok(source) => Some(Router::new(source)),
             Err(error) => {
                 if choice != Sched::Off {

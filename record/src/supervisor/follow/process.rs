@@ -28,6 +28,9 @@ use crate::process::Shared;
 /// How often we look for the functions in code that the process has not told us of.
 const LOCATE_PERIOD: Duration = Duration::from_millis(500);
 
+/// How often we read the rings of threads that have ended.
+const FULL_LOOK_PERIOD: Duration = Duration::from_millis(25);
+
 /// What one look at a process found.
 #[derive(Default)]
 pub struct Findings {
@@ -60,6 +63,9 @@ pub struct FollowedProcess {
     /// Where `module_table` puts the functions.
     pub(super) code: Vec<LoadedRange>,
     last_located: Option<Instant>,
+    /// The addresses of the rings whose threads have ended, as of `last_full_look`.
+    ended_rings: FxHashSet<u64>,
+    last_full_look: Option<Instant>,
     last_look: Ticks,
     pub(super) pace: Pace,
     /// By function.
@@ -83,8 +89,14 @@ struct FollowedThread {
 
 /// The rings that are in use. A thread that moves to a ring of another size has two for a moment.
 pub(super) fn read_rings(process: &Shared) -> Vec<RingHeader> {
+    read_rings_except(process, &FxHashSet::default())
+}
+
+/// `skipped` has the addresses of the rings to leave out.
+fn read_rings_except(process: &Shared, skipped: &FxHashSet<u64>) -> Vec<RingHeader> {
     let places = process.current_header().and_then(|header| header.read_rings(process).ok());
-    let headers = places.into_iter().flatten().filter_map(|place| RingHeader::read(process, place));
+    let places = places.into_iter().flatten().filter(|place| !skipped.contains(&place.address));
+    let headers = places.filter_map(|place| RingHeader::read(process, place));
     let mut rings: Vec<_> = headers.collect();
     rings.sort_by_key(|ring| (ring.serial, u64::MAX - ring.head.load(Relaxed)));
     rings.dedup_by_key(|ring| ring.serial);
@@ -106,6 +118,8 @@ impl FollowedProcess {
             module_table: Vec::new(),
             code: Vec::new(),
             last_located: None,
+            ended_rings: FxHashSet::default(),
+            last_full_look: None,
             last_look: Ticks(0),
             pace: Pace::default(),
             overdue_rules: Default::default(),
@@ -142,8 +156,7 @@ impl FollowedProcess {
             // Writing fails once a process without a memfd has ended.
             updated.or_else(|error| process.current_header().map_or(Ok(()), |_| Err(error)))?;
         }
-        let rings = read_rings(process);
-        self.forget_freed_threads(&rings);
+        let rings = self.rings_to_look_at(process);
         // A call that ends meanwhile is thus seen twice, rather than not at all.
         let counted: Vec<_> =
             rings.iter().map(|ring| counted_calls(process, ring, wishes)).collect();
@@ -233,6 +246,24 @@ impl FollowedProcess {
         }
         self.module_table = module_table;
         Ok(true)
+    }
+
+    /// A server that starts a thread for each request has many rings of ended threads. Those are read
+    /// only now and then, to see whether a new thread has taken their place.
+    fn rings_to_look_at(&mut self, process: &Shared) -> Vec<RingHeader> {
+        let is_recent = self.last_full_look.is_some_and(|last| last.elapsed() < FULL_LOOK_PERIOD);
+        if is_recent && !self.is_scanned && process.ended.is_none() {
+            return read_rings_except(process, &self.ended_rings);
+        }
+        self.last_full_look = Some(Instant::now());
+        let mut rings = read_rings(process);
+        self.forget_freed_threads(&rings);
+        let is_over = |ring: &mut RingHeader| {
+            let thread = self.threads.get(&ring.serial);
+            thread.is_some_and(|it| it.exited.is_some() && it.head == ring.head.load(Relaxed))
+        };
+        self.ended_rings = rings.extract_if(.., is_over).map(|ring| ring.place.address).collect();
+        rings
     }
 
     fn forget_freed_threads(&mut self, rings: &[RingHeader]) {

@@ -35,6 +35,7 @@ pub struct WithCulling<Inner> {
     unstarted: Option<(Culler, Receiver<Request>)>,
     thread: Option<JoinHandle<()>>,
     has_drops: bool,
+    is_auto: bool,
 }
 
 impl<Inner> WithCulling<Inner> {
@@ -48,7 +49,14 @@ impl<Inner> WithCulling<Inner> {
     ) -> WithCulling<Inner> {
         let has_drops = !choices.drop.is_empty();
         if !is_auto && !has_drops {
-            return WithCulling { inner, requests: None, unstarted: None, thread: None, has_drops };
+            return WithCulling {
+                inner,
+                requests: None,
+                unstarted: None,
+                thread: None,
+                has_drops,
+                is_auto,
+            };
         }
         let culler = Culler {
             modules,
@@ -67,6 +75,7 @@ impl<Inner> WithCulling<Inner> {
             unstarted: Some((culler, receiver)),
             thread: None,
             has_drops,
+            is_auto,
         }
     }
 
@@ -95,6 +104,10 @@ impl<Inner> WithCulling<Inner> {
 impl<Inner: Mode> Mode for WithCulling<Inner> {
     fn is_lossless(&self) -> bool {
         self.inner.is_lossless()
+    }
+
+    fn must_be_cheap(&self) -> bool {
+        self.is_auto
     }
 
     fn default_settings(&self) -> &[(&'static CStr, u64)] {

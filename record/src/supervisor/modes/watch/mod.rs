@@ -151,8 +151,10 @@ impl Watch {
         self.missed += findings.unlisted;
         let now = process.now();
         let is_hanging = |call: &FollowedCall| {
-            // A call that the end of its process has cut short will get no other incident.
-            let is_cut_short = process.ended.is_some() && call.function != ROUNDS as u64;
+            // A call that the end of its process has cut short will get no other incident. After a
+            // clean exit, it is most likely the one that shut the server down.
+            let has_failed = process.exit_status.is_some_and(|status| !status.success());
+            let is_cut_short = has_failed && call.function != ROUNDS as u64;
             let delay = if is_cut_short && crash_signal(process).is_none() {
                 Duration::ZERO
             } else {

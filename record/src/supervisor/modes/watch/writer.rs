@@ -1,14 +1,16 @@
 //! The thread that names, explains and saves incidents, and keeps the metrics.
 
-use std::sync::Arc;
+use std::collections::VecDeque;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use funtrace_decoder::parallel;
+use funtrace_decoder::symbols::Binary;
 
 use super::OutputOptions;
 use super::draft::{IncidentDraft, Origin};
@@ -56,6 +58,7 @@ impl Writer {
             folder: Folder::open(&options.folder, options.max_size)?,
             origin: Origin { host: options.host.unwrap_or_else(own_name), labels: options.labels },
             modules,
+            libraries: Arc::default(),
             command_line: options.command,
             command: None,
             metrics,
@@ -122,6 +125,8 @@ struct Worker {
     folder: Folder,
     origin: Origin,
     modules: Arc<Modules>,
+    /// Unpacking a library's debug information takes far longer than the rest of an incident.
+    libraries: Arc<Mutex<VecDeque<Arc<Binary>>>>,
     command_line: Option<std::ffi::OsString>,
     command: Option<IncidentCommand>,
     metrics: Option<Metrics>,
@@ -172,6 +177,7 @@ impl Worker {
         let followed_name = draft.followed_name.clone();
         // A binary that is open has been parsed, and is still there after a deployment has replaced it.
         let mut search = process::search();
+        search.recent = Some(self.libraries.clone());
         search.opened.extend(self.modules.binaries());
         let completed = draft.complete(&self.origin, &search);
         let saved = completed.and_then(|(incident, bytes)| {
