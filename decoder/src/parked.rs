@@ -125,10 +125,14 @@ impl Trace {
         tids
     }
 
-    /// Removes the parked threads, and returns their names.
+    /// Removes the parked threads, and returns their names. One that finished any call stays, since
+    /// a list of calls is read for the brief ones too.
     pub fn remove_parked_threads(&mut self) -> Vec<String> {
         let mut is_parked = self.parked_threads().into_iter();
-        let parked = self.threads.extract_if(.., |_| is_parked.next() == Some(true));
+        let parked = self.threads.extract_if(.., |thread| {
+            is_parked.next() == Some(true)
+                && thread.calls.iter().all(|call| call.notes().contains(Notes::RUNNING))
+        });
         parked.map(|thread| thread.name).collect()
     }
 }
