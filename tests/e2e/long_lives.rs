@@ -102,7 +102,9 @@ fn a_whole_run_names_every_call_and_stores_each_unload_once() {
         // A small ring makes for many pieces.
         let script = format!("FUNTRACE_LOG_BUF_SIZE=10 funtrace run {mode} ./program 601");
         let stderr = sandbox.shell(&script).succeeds().stderr;
-        assert!(sandbox.read("funtrace.raw").len() < 601 * 2000 && !has_warning(&sandbox, ""));
+        let size = sandbox.read("funtrace.raw").len();
+        assert!(size < 601 * 2000, "{mode}: {size} bytes");
+        assert!(!has_warning(&sandbox, ""), "{mode}: {:?}", sandbox.trace().warnings);
         if mode == "--count" {
             assert!(stderr.contains("301  even\n") && stderr.contains("300  odd\n"), "{stderr}");
         } else {

@@ -29,6 +29,7 @@ const NEWEST_SLOTS: u64 = 32;
 /// If a ring has turned over since the first reading, a frame may have gone and come back unseen.
 /// One that comes and goes so often is all but sure to be missing from one of this many more.
 const EXTRA_READINGS: usize = 16;
+const MAX_TRIES: usize = 4 * EXTRA_READINGS;
 /// Linux maps nothing below 64 KiB.
 const ADDRESSES: Range<u64> = 1 << 16..1 << ADDRESS_BITS;
 const WORD: usize = size_of::<u64>();
@@ -137,14 +138,35 @@ impl Stack {
         let main = read(process, self.addresses.clone())?;
         let first = core::mem::take(&mut self.first);
         self.compare(&main, &first)?;
-        let head = RingHeader::read(process, self.ring).map(|ring| ring.head.into_inner());
-        if head.is_none_or(|head| head >= self.turnover) {
-            for _ in 0..EXTRA_READINGS {
-                self.compare(&main, &read(process, self.addresses.clone())?)?;
-            }
+        if self.head(process).is_none_or(|head| head >= self.turnover) {
+            self.compare_while_running(process, &main)?;
         }
         self.words.sort_unstable();
         self.words.dedup();
+        Ok(())
+    }
+
+    fn head(&self, process: &impl ProcessMemory) -> Option<u64> {
+        RingHeader::read(process, self.ring).map(|ring| ring.head.into_inner())
+    }
+
+    /// A thread that has lost its CPU looks the same in every reading, which proves nothing. So if
+    /// it does not move often enough, no word is trusted.
+    fn compare_while_running(
+        &mut self,
+        process: &impl ProcessMemory,
+        main: &Reading,
+    ) -> Result<(), OutOfMemory> {
+        let mut moves = 0;
+        for _ in 0..MAX_TRIES {
+            let head = self.head(process);
+            self.compare(main, &read(process, self.addresses.clone())?)?;
+            moves += usize::from(self.head(process) != head);
+            if moves == EXTRA_READINGS {
+                return Ok(());
+            }
+        }
+        self.words.clear();
         Ok(())
     }
 
