@@ -16,6 +16,7 @@ pub mod follow;
 pub mod layout;
 pub mod link;
 pub mod modules;
+pub mod patch;
 pub mod record;
 pub mod registry;
 pub mod ring;
