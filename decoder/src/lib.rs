@@ -9,6 +9,8 @@ pub mod parked;
 pub mod probe;
 pub mod rebuild;
 pub mod recording;
+#[cfg(test)]
+mod seeded;
 pub mod state_filter;
 pub mod sums;
 pub mod symbols;

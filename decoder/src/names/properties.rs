@@ -2,7 +2,6 @@
 
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::{Config, RngSeed};
 
 use super::parse::parse;
 use super::{FunctionName, Pattern, abbreviate, bare_name};
@@ -68,7 +67,7 @@ fn cpp_name() -> impl Strategy<Value = CppName> {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 500, rng_seed: RngSeed::Fixed(1), ..Config::default() })]
+    #![proptest_config(crate::seeded::cases(500))]
 
     #[test]
     fn the_parts_of_any_text_join_to_give_it_again(text in ANY_TEXT) {

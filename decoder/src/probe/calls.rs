@@ -191,7 +191,6 @@ impl LockKind {
 mod tests {
     use proptest::collection::vec;
     use proptest::prelude::*;
-    use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
     use crate::probe::ProbedThread;
@@ -259,11 +258,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(Config {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..Config::default()
-        })]
+        #![proptest_config(crate::seeded::cases(256))]
 
         #[test]
         fn the_calls_stay_nested_and_the_traced_ones_stay_as_they_were(

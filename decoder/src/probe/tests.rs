@@ -1,6 +1,5 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 use crate::symbols::Substitutions;
@@ -83,11 +82,7 @@ fn a_stack_that_is_not_there_is_damage() {
 }
 
 proptest! {
-    #![proptest_config(Config {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    })]
+    #![proptest_config(crate::seeded::cases(256))]
 
     #[test]
     fn any_chunks_give_ordered_sightings_with_whole_stacks(

@@ -4,7 +4,6 @@ use funtrace_format::chunk::{self, RingInfo, SnapshotInfo, Tag, ThreadId, thread
 use funtrace_format::clock::Ticks;
 use funtrace_format::event::{EventKind, RingEvent, StoredEvent, StoredMark};
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 use zerocopy::IntoBytes;
 
 use super::{Error, Problem, Recording, Selection};
@@ -313,12 +312,7 @@ fn no_extreme_value_of_any_word_does_harm() {
 }
 
 proptest! {
-    #![proptest_config(Config {
-        cases: 400,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    })]
+    #![proptest_config(crate::seeded::cases(400))]
 
     #[test]
     fn no_changed_bytes_do_harm(

@@ -2,7 +2,6 @@
 
 use funtrace_format::event::EventKind;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 use crate::rebuild::{CallList, CallSink, Callee, CulledFunctions, Naming, Rebuilder, Step};
@@ -42,12 +41,7 @@ fn feed<Sink: CallSink + Default>(events: &[Event], culled: &CulledFunctions, si
 }
 
 proptest! {
-    #![proptest_config(Config {
-        cases: 2000,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    })]
+    #![proptest_config(crate::seeded::cases(2000))]
 
     #[test]
     fn any_events_give_the_sums_of_their_listed_calls(

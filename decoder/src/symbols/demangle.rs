@@ -172,11 +172,7 @@ mod tests {
     }
 
     proptest::proptest! {
-        #![proptest_config(proptest::test_runner::Config {
-            cases: 2000,
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-            ..Default::default()
-        })]
+        #![proptest_config(crate::seeded::cases(2000))]
 
         #[test]
         fn any_symbol_gets_a_name(symbol in "_[ZR](N|I|E|E|S_|S0_|T_|1a|[A-Za-z0-9_.é]){0,60}") {

@@ -2,7 +2,6 @@
 
 use funtrace_format::event::EventKind;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
 use super::{callee, print, rebuild};
 use crate::rebuild::{CallSink, CulledFunctions, Rebuilder, Step};
@@ -262,12 +261,7 @@ fn any_step() -> impl Strategy<Value = Step> {
 }
 
 proptest! {
-    #![proptest_config(Config {
-        cases: 2000,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    })]
+    #![proptest_config(crate::seeded::cases(2000))]
 
     #[test]
     fn a_program_cut_anywhere_gives_its_true_tree(
