@@ -128,6 +128,7 @@ fn a_call_that_overwrites_its_own_beginning_keeps_its_duration() {
         milliseconds(&hang) >= 2200 && stack.starts_with(&["main", "dispatch", "serve"]),
         "{stack:?} {hang}"
     );
+    sandbox.command("kill").arg(server.pid.to_string()).succeeds();
 }
 
 #[test]

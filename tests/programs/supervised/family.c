@@ -1,6 +1,7 @@
 // Obeys its arguments, or else the words on its input, and prints its pid when it waits for one.
 // After a fork, the child takes the following words.
 #define _GNU_SOURCE
+#include <poll.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -50,6 +51,11 @@ static void churn_threads(void) {
     }
 }
 
+static void exit_when_input_closes(void) {
+    while (poll(&(struct pollfd){.fd = STDIN_FILENO}, 1, -1) < 0) {}
+    _exit(0);
+}
+
 static void obey(const char *word) {
     if (!strcmp(word, "work")) work();
     if (!strcmp(word, "nap")) nap();
@@ -61,7 +67,7 @@ static void obey(const char *word) {
     if (!strcmp(word, "daemon") && daemon(1, 1)) abort();
     if (!strcmp(word, "fork") && fork() > 0) wait(NULL);
     if (!strcmp(word, "fork-and-exit") && fork() > 0) exit(wait(NULL) < 0);
-    if (!strcmp(word, "fork-twice") && fork() > 0) for (;;) pause();
+    if (!strcmp(word, "fork-twice") && fork() > 0) exit_when_input_closes();
     if (!strcmp(word, "fork-twice") && fork() > 0) _exit(0);
     if (!strcmp(word, "exec")) execl("./program", "program", NULL);
     if (!strcmp(word, "undumpable")) prctl(PR_SET_DUMPABLE, 0);
