@@ -9,8 +9,12 @@ use std::cmp::Reverse;
 
 use super::forest::{Edge, Forest};
 use super::graph::{Graph, cost};
+use super::short_cycles;
 use crate::Cost;
 use crate::profile::{EventId, FrameId, IndexSet};
+
+/// Walking this many calls takes about as long as the forest does to cancel one cycle.
+const STEPS_PER_CALL: usize = 128;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Call {
@@ -18,7 +22,7 @@ pub struct Call {
     pub callee: usize,
     pub count: u64,
     pub cost: Cost,
-    is_cancelled: bool,
+    pub is_cancelled: bool,
 }
 
 pub struct Flow {
@@ -40,7 +44,10 @@ impl Flow {
             };
             function.calls.iter().map(call).collect()
         });
-        let mut flow = CycleSearch::run(calls.collect());
+        let mut calls: Vec<Vec<Call>> = calls.collect();
+        let steps = STEPS_PER_CALL * calls.iter().map(Vec::len).sum::<usize>();
+        short_cycles::cancel(&mut calls, steps);
+        let mut flow = CycleSearch::run(calls);
         for calls in &mut flow.calls {
             calls.retain(|call| !call.is_cancelled);
             calls.sort_by_key(|call| Reverse(call.cost));
@@ -137,35 +144,6 @@ mod tests {
 
     use super::*;
 
-    /// The same search, which walks every cycle.
-    fn cancel_by_walking(calls: &mut [Vec<Call>]) -> Vec<usize> {
-        let mut done = Vec::new();
-        for start in 0..calls.len() {
-            // Each function on the path, with the position of the call that leads on from it.
-            let mut path: Vec<(usize, usize)> = Vec::new();
-            while !done.contains(&start) {
-                let last = path.last().map_or(start, |&(caller, call)| calls[caller][call].callee);
-                let is_open = |call: &Call| !call.is_cancelled && !done.contains(&call.callee);
-                if let Some(first) = path.iter().position(|&(function, _)| function == last) {
-                    let cost = |at: usize| calls[path[at].0][path[at].1].cost;
-                    let broken = (first..path.len()).rev().min_by_key(|&at| cost(at)).unwrap();
-                    let cheapest = cost(broken);
-                    for &(caller, call) in &path[first..] {
-                        calls[caller][call].cost -= cheapest;
-                    }
-                    calls[path[broken].0][path[broken].1].is_cancelled = true;
-                    path.truncate(broken);
-                } else if let Some(call) = calls[last].iter().position(is_open) {
-                    path.push((last, call));
-                } else {
-                    done.push(last);
-                    path.pop();
-                }
-            }
-        }
-        done.into_iter().rev().collect()
-    }
-
     proptest! {
         #![proptest_config(ProptestConfig {
             rng_seed: proptest::test_runner::RngSeed::Fixed(1),
@@ -176,16 +154,23 @@ mod tests {
         #[test]
         fn the_forest_cancels_what_walking_each_cycle_does(
             edges in prop::collection::vec((0..12usize, 0..12usize, 0..9u64), 0..90),
+            steps in prop_oneof![Just(0), 0..200usize],
         ) {
             let mut calls = vec![Vec::new(); 12];
             for (caller, callee, cost) in edges {
                 let site = FrameId::default();
                 calls[caller].push(Call { site, callee, count: 1, cost: cost.into(), is_cancelled: false });
             }
-            let mut flow = CycleSearch::run(calls.clone());
-            prop_assert_eq!(flow.order, cancel_by_walking(&mut calls));
+            let mut begun = calls.clone();
+            short_cycles::cancel(&mut begun, steps);
+            let mut flow = CycleSearch::run(begun);
+            short_cycles::cancel(&mut calls, usize::MAX);
             for calls in flow.calls.iter_mut().chain(&mut calls) {
                 calls.retain(|call| !call.is_cancelled);
+            }
+            let position = |function| flow.order.iter().position(|&other| other == function).unwrap();
+            for (caller, calls) in calls.iter().enumerate() {
+                prop_assert!(calls.iter().all(|call| position(caller) < position(call.callee)));
             }
             prop_assert_eq!(flow.calls, calls);
         }

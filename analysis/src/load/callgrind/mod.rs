@@ -4,6 +4,7 @@ mod flow;
 mod forest;
 mod graph;
 mod share;
+mod short_cycles;
 mod tree;
 
 use std::path::{Path, PathBuf};
