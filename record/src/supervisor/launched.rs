@@ -44,6 +44,8 @@ struct Supervisor<'a> {
     recorder: Recorder<'a>,
     child: Child,
     socket: Socket,
+    /// As of the last wait.
+    may_have_messages: bool,
     sched_events: SchedCollector,
     descendants: Descendants,
     daemons: Daemons,
@@ -70,6 +72,7 @@ pub fn run(launch: &Launch, mode: &mut dyn Mode, notices: &Notices) -> anyhow::R
         daemons: Daemons::new(socket.address()),
         child,
         socket,
+        may_have_messages: false,
         sched_events,
         main_process: None,
         has_followed_daemon: false,
@@ -143,7 +146,9 @@ impl Supervisor<'_> {
 
     fn wait(&mut self) {
         let descriptors = self.socket.descriptors().chain([self.child.descriptor()]);
-        self.recorder.wait(descriptors, self.child.longest_wait());
+        let has_input = self.recorder.wait(descriptors, self.child.longest_wait());
+        // An `accept` that finds nothing still makes a socket, which costs more than a whole look.
+        self.may_have_messages = has_input || self.socket.is_full();
         for _ in 0..self.child.forward_signals() {
             self.receive_messages(MESSAGES_PER_STEP);
             self.sched_events.drain();
@@ -152,7 +157,9 @@ impl Supervisor<'_> {
     }
 
     fn step(&mut self) {
-        self.receive_messages(MESSAGES_PER_STEP);
+        if self.may_have_messages {
+            self.receive_messages(MESSAGES_PER_STEP);
+        }
         if self.recorder.refresh_if_due() {
             self.name_unregistered();
         }

@@ -118,17 +118,26 @@ impl LivingProcesses {
     }
 
     /// Waits until a process ends or one of `others` is readable, and marks those that have ended.
-    pub fn wait<'a>(&mut self, others: impl Iterator<Item = BorrowedFd<'a>>, timeout: Duration) {
+    /// Returns false if it is known that none of `others` is readable.
+    pub fn wait<'a>(
+        &mut self,
+        others: impl Iterator<Item = BorrowedFd<'a>>,
+        timeout: Duration,
+    ) -> bool {
         let readable = |descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN);
         let mut polled = vec![readable(self.epoll.as_fd())];
         for descriptor in others {
             polled.push(readable(descriptor));
         }
         // A failure only ends the wait early.
-        let _ = poll(&mut polled, Timespec::try_from(timeout).ok().as_ref());
-        if polled[0].revents().is_empty() {
-            return;
+        let ready = poll(&mut polled, Timespec::try_from(timeout).ok().as_ref());
+        if !polled[0].revents().is_empty() {
+            self.mark_all_ended();
         }
+        ready != Ok(0)
+    }
+
+    fn mark_all_ended(&mut self) {
         let mut events = Vec::with_capacity(self.processes.len().max(1));
         let room = rustix::buffer::spare_capacity(&mut events);
         let _ = epoll::wait(&self.epoll, room, Some(&Timespec::default()));

@@ -51,8 +51,13 @@ impl<'a> Recorder<'a> {
     }
 
     /// Waits for a process to end, for one of `others` to be readable, or for the next poll.
-    pub fn wait<'b>(&mut self, others: impl Iterator<Item = BorrowedFd<'b>>, at_most: Duration) {
-        self.living.wait(others, self.next_wait.min(at_most).min(self.refresh_period()));
+    /// Returns false if it is known that none of `others` is readable.
+    pub fn wait<'b>(
+        &mut self,
+        others: impl Iterator<Item = BorrowedFd<'b>>,
+        at_most: Duration,
+    ) -> bool {
+        self.living.wait(others, self.next_wait.min(at_most).min(self.refresh_period()))
     }
 
     /// How often each process is checked for libraries that it has loaded, and for an `exec`. Both

@@ -154,7 +154,8 @@ impl Socket {
         self.listeners.iter().any(|listener| listener.longest_streak > self.queue_capacity)
     }
 
-    fn is_full(&self) -> bool {
+    /// While it is, only [`Socket::receive`] can make room, by dropping a silent connection.
+    pub fn is_full(&self) -> bool {
         !self.awaiting_greeting.is_empty()
             && self.awaiting_greeting.len() >= descriptors::max_connections()
     }
