@@ -71,6 +71,11 @@ impl RingExcerpt {
         })
     }
 
+    /// The time of the first slot that has one.
+    pub fn first_time(&self) -> Option<Ticks> {
+        self.events(&[0; WINDOWS]).map(|event| event.time).find(|&time| time != Ticks(0))
+    }
+
     /// Drops the first `count` slots.
     pub fn skip(&mut self, count: usize) {
         let dropped = self.slots.drain(..count);

@@ -122,6 +122,22 @@ impl Snapshot {
         Ok(self)
     }
 
+    /// The time of the earliest event of any thread.
+    pub fn oldest_event(&self) -> Option<Ticks> {
+        self.threads.iter().filter_map(RingExcerpt::first_time).min()
+    }
+
+    /// Leaves out the modules that were unloaded before the oldest event, with their cullings. In
+    /// a snapshot of a moment of a long life, they can be most of the bytes.
+    pub fn without_earlier_modules(mut self) -> Result<Snapshot, OutOfMemory> {
+        let Some(oldest) = self.oldest_event() else { return Ok(self) };
+        for earlier in segments(&self.modules).filter(|segment| segment.gone < oldest) {
+            self.cullings.retain(|it| !earlier.contains(it.address) || it.from > earlier.gone);
+        }
+        self.modules = modules::select(&self.modules, |segment| segment.gone >= oldest)?;
+        Ok(self)
+    }
+
     /// Appends the whole snapshot.
     pub fn write(
         &self,

@@ -11,7 +11,6 @@ use crate::buffer::{Append, OutOfMemory};
 use crate::chunk;
 use crate::clock::Ticks;
 use crate::modules::segments;
-use crate::slot::WINDOWS;
 
 /// A part of the registry's header.
 #[derive(Default, FromBytes, IntoBytes)]
@@ -49,11 +48,8 @@ const CULLINGS_FULL: &str = "the table of culled functions is full, so a functio
 
 /// Appends `WARNINGS`, if something that the process lacks bears on this snapshot.
 pub(super) fn write_warnings(snapshot: &Snapshot, out: &mut Vec<u8>) -> Result<(), OutOfMemory> {
-    let Snapshot { header, threads, modules, cullings, .. } = snapshot;
-    let first_times = threads.iter().filter_map(|thread| {
-        thread.events(&[0; WINDOWS]).map(|event| event.time).find(|&time| time != Ticks(0))
-    });
-    let oldest = first_times.min().unwrap_or(header.started);
+    let Snapshot { header, modules, cullings, .. } = snapshot;
+    let oldest = snapshot.oldest_event().unwrap_or(header.started);
     let shortfalls = &header.shortfalls;
     let has_forgotten =
         segments(modules).any(|segment| segment.is_forgotten() && segment.gone >= oldest);

@@ -82,7 +82,8 @@ impl Capture {
         excerpts.retain(|excerpt| !excerpt.slots.is_empty());
         stacks.retain(&with_same_frames);
         let Some(snapshot) = process.snapshot_of(excerpts)? else { return Ok(None) };
-        let snapshot = Snapshot { stacks, ..snapshot }.with_schedule(process, window)?;
+        let snapshot = Snapshot { stacks, ..snapshot }.without_earlier_modules()?;
+        let snapshot = snapshot.with_schedule(process, window)?;
         let lacks_threads = last_freed_exit >= call.start.time;
         let caller = rings.iter().find(|ring| ring.serial == call.thread);
         let probed = caller.map(|ring| prober.probed(process.pid, ring.tid as u32, window));
@@ -123,7 +124,7 @@ fn slots_to_reach(excerpt: &RingExcerpt, call: &FollowedCall) -> Option<u64> {
         let is_cut = excerpt.first_index > call.start.index;
         return is_cut.then(|| excerpt.end_index() - call.start.index);
     }
-    let oldest = excerpt.events(&[0; WINDOWS]).map(|event| event.time).find(|&time| time.0 > 0)?;
+    let oldest = excerpt.first_time()?;
     // The thread is taken to have logged at the same rate in the time that is lost.
     let factor =
         excerpt.until.since(call.start.time) as f64 / excerpt.until.since(oldest).max(1) as f64;

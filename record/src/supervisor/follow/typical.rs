@@ -58,14 +58,13 @@ pub fn sample(
             break;
         }
     }
-    let first_time = |excerpt: &RingExcerpt| {
-        excerpt.events(&[0; WINDOWS]).map(|event| event.time).find(|time| time.0 > 0)
+    let Some(from) = excerpts.iter().filter_map(RingExcerpt::first_time).min() else {
+        return Ok(None);
     };
-    let Some(from) = excerpts.iter().filter_map(first_time).min() else { return Ok(None) };
     let to = excerpts.iter().map(|excerpt| excerpt.until).fold(from, Ticks::max);
-    let snapshot = process.snapshot_of(excerpts)?;
-    let window = TimeWindow { from, to };
-    Ok(snapshot.map(|snapshot| snapshot.with_schedule(process, window)).transpose()?)
+    let Some(snapshot) = process.snapshot_of(excerpts)? else { return Ok(None) };
+    let snapshot = snapshot.without_earlier_modules()?;
+    Ok(Some(snapshot.with_schedule(process, TimeWindow { from, to })?))
 }
 
 fn may_have_calls(process: &Shared, ring: &RingHeader, function: usize) -> bool {
