@@ -68,6 +68,9 @@ fn describe(notice: Notice) -> String {
             "{} is not culled, because its hooks may be in code that cannot be disassembled",
             escape::terminal(&function)
         ),
+        Notice::HooksRestored { function } => {
+            format!("{} was culled, and is traced again as a cause", escape::terminal(&function))
+        }
         Notice::Culled { functions, overhead } => format!(
             "culled {}{}",
             units::counted(functions as u64, "function"),

@@ -58,6 +58,10 @@ pub enum Notice {
     },
     /// Something keeps its hooks, although it should have been culled.
     NotCulled(Obstacle),
+    /// A culled function was the cause of a slow call, and is traced again.
+    HooksRestored {
+        function: String,
+    },
     /// Culling is over. `overhead` is what the remaining hooks cost, as a fraction, if known.
     Culled {
         functions: usize,

@@ -33,6 +33,8 @@ pub struct IncidentSummary {
     pub paragraph: String,
     /// It is equal for incidents that have the same cause.
     pub cause_key: String,
+    /// The functions that probing found the time to be in, the most important first.
+    pub culprits: Vec<String>,
     /// The notes that were made during it. A repeated name has a number after it.
     pub notes: BTreeMap<String, NoteValue>,
 }
@@ -75,6 +77,7 @@ impl IncidentSummary {
         if let Some(cause) = verdict.causes.first() {
             summary.kind = cause.kind.clone();
             summary.cause_key = cause.key.clone();
+            summary.culprits = cause.probed.iter().flat_map(|probed| probed.culprits()).collect();
         }
         // Which call of a stall is the longest can change while its cause does not.
         let subject = match incident.trigger {

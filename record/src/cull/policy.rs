@@ -10,6 +10,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 /// Once over the budget, we cull down to this share of it. Our estimate leaves out what hooks cost
 /// the caches and the branch predictor, and the margin saves culling again at every small change.
 const TARGET_SHARE: f64 = 0.3;
+/// Functions get their hooks back while all the hooks stay within this share of the budget.
+const RESTORING_SHARE: f64 = 0.7;
 /// A function is too long to cull if its hooks slow it down by less than this share of the budget.
 const NEGLIGIBLE_SHARE: f64 = 0.02;
 /// A function that was seen fewer times than this is too rare to cull.
@@ -89,6 +91,11 @@ impl Policy {
     /// The overhead to cull down to.
     pub fn target(self) -> f64 {
         self.budget * TARGET_SHARE
+    }
+
+    /// The overhead up to which functions may get their hooks back.
+    pub fn restoring_limit(self) -> f64 {
+        self.budget * RESTORING_SHARE
     }
 
     /// The functions that are worth culling. Those with many calls and little time in each go first.

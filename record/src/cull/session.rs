@@ -72,6 +72,8 @@ pub struct Session {
     measured: Load,
     /// The most functions that the one at each address was seen to call. Culling hides them later.
     most_callees: FxHashMap<u64, u32>,
+    /// By address, the overhead of each function that was culled for being hot, as it was then.
+    culled_overheads: FxHashMap<u64, f64>,
     /// Functions dropped by name count as culled from this time on.
     drops_from: Ticks,
     /// The positions in `Choices::drop` of the patterns that have matched.
@@ -103,6 +105,7 @@ impl Session {
             spared: FxHashSet::default(),
             measured: Load::default(),
             most_callees: FxHashMap::default(),
+            culled_overheads: FxHashMap::default(),
             drops_from,
             matched_drops: FxHashSet::default(),
             obstacles: BTreeSet::new(),
@@ -128,6 +131,7 @@ impl Session {
         for loaded in &new {
             self.most_callees.retain(|address, _| !loaded.addresses.contains(address));
             self.spared.retain(|address| !loaded.addresses.contains(address));
+            self.culled_overheads.retain(|address, _| !loaded.addresses.contains(address));
             if self.choices.drop.is_empty() {
                 continue;
             }
@@ -160,7 +164,7 @@ impl Session {
         let began = own_cpu();
         let activity = self.window.activity(&self.patcher, &header, cpu_time(self.cpu_clock));
         let is_over_budget = activity.hooks_exceed(policy.budget / (1.0 + policy.budget), policy);
-        // Culling is for good, so a short window, which is noisy, can only show the budget to be broken.
+        // Culling is seldom undone, so a short window, which is noisy, can only show the budget to be broken.
         let is_over_target = activity.is_full()
             && match self.state {
                 State::Untouched => false,
@@ -200,6 +204,37 @@ impl Session {
             self.window = activity.next_window;
         }
         Ok(self.next_wait(look))
+    }
+
+    /// Gives the culled functions among `causes` their hooks back, the first ones first and as far
+    /// as the budget allows. Returns their names.
+    pub fn restore_causes(&mut self, causes: &[String]) -> anyhow::Result<Vec<String>> {
+        let Some(policy) = self.policy else { return Ok(Vec::new()) };
+        let mut candidates = Vec::new();
+        for (&address, &overhead) in &self.culled_overheads {
+            let Some((_, function)) = self.patcher.code.function_at(address) else { continue };
+            let name = function.name();
+            let rank = causes.iter().position(|cause| *cause == name);
+            candidates.extend(rank.map(|rank| (rank, address, overhead, function)));
+        }
+        candidates.sort_by_key(|&(rank, address, ..)| (rank, address));
+        let mut share = match self.state {
+            State::Settled { share } => share,
+            State::Untouched | State::Settling => policy.target(),
+        };
+        let mut restored = Vec::new();
+        for (rank, address, overhead, function) in candidates {
+            if share + overhead <= policy.restoring_limit()
+                && self.patcher.restore(|other| std::ptr::eq(other, function))? > 0
+            {
+                share += overhead;
+                self.state = State::Settled { share };
+                self.spared.insert(address);
+                self.culled = self.culled.saturating_sub(1);
+                restored.push(causes[rank].clone());
+            }
+        }
+        Ok(restored)
     }
 
     /// We look often while the overhead is changing, and ever less often once it is not. `look` is
@@ -265,6 +300,8 @@ impl Session {
         if !keeps_spared {
             self.spared = ranking.functions().map(address).collect();
         }
+        let overhead = |id| activity.overhead_of(sample.usages.0[id].calls, policy);
+        self.culled_overheads.extend(chosen.iter().map(|id| (address(*id), overhead(id))));
         self.patcher.cull(&chosen.into_iter().map(address).collect::<Vec<_>>(), from)
     }
 

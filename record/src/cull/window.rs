@@ -110,6 +110,12 @@ impl Activity {
         self.load.hook_nanos(policy) / self.busy_nanos()
     }
 
+    /// What this many of the calls cost, as a fraction of the time that is not spent in hooks.
+    pub fn overhead_of(&self, calls: f64, policy: Policy) -> f64 {
+        let busy = Load { cpu: Duration::from_nanos(self.busy_nanos() as u64), ..self.load };
+        busy.overhead(policy).unwrap_or(0.0) * 2.0 * calls / self.load.events.max(1) as f64
+    }
+
     /// Whether we have seen enough to say that the hooks take more than this share of the CPU time.
     pub fn hooks_exceed(&self, share: f64, policy: Policy) -> bool {
         self.wall >= MIN_WINDOW && self.load.events >= MIN_EVENTS && self.hook_share(policy) > share

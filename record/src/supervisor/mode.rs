@@ -44,6 +44,12 @@ pub trait Mode {
         Ok(Duration::MAX)
     }
 
+    /// The functions that slow calls have been traced to since the last time, the most important
+    /// first. Those that are culled may get their hooks back.
+    fn take_causes(&mut self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// The last chance to read or write a process. If it has not ended, it is outliving the
     /// recording.
     fn remove_process(&mut self, process: &Shared) -> anyhow::Result<()>;

@@ -5,6 +5,7 @@
 mod deployments;
 mod long_runs;
 mod operations;
+mod restoring;
 mod triggers;
 
 use std::fs::{self, File};

@@ -23,6 +23,8 @@ enum Request {
     Add(ProcessId, Box<anyhow::Result<Patcher>>),
     /// The sender is dropped once the process's records of what was culled are complete.
     Remove(ProcessId, Sender<()>),
+    /// See [`Mode::take_causes`].
+    Restore(Vec<String>),
 }
 
 /// Adds culling to another mode.
@@ -131,6 +133,10 @@ impl<Inner: Mode> Mode for WithCulling<Inner> {
     }
 
     fn poll(&mut self, living: &[Shared]) -> anyhow::Result<Duration> {
+        let causes = self.inner.take_causes();
+        if !causes.is_empty() {
+            self.send(Request::Restore(causes));
+        }
         self.inner.poll(living)
     }
 
@@ -194,6 +200,7 @@ impl Culler {
                     Err(error) => self.report_failure(id, error),
                 },
                 Ok(Request::Remove(id, _done)) => self.remove(id),
+                Ok(Request::Restore(causes)) => self.restore(&causes),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => break,
             }
@@ -244,6 +251,16 @@ impl Culler {
         self.report_obstacles(obstacles);
         for (id, error) in failures {
             self.report_failure(id, error);
+        }
+    }
+
+    /// It does so in every process, since the next slow call may come in another of a server's workers.
+    fn restore(&mut self, causes: &[String]) {
+        // If it fails, the function merely stays culled.
+        let sessions = self.processes.iter_mut().map(|process| &mut process.session);
+        let restored = sessions.flat_map(|it| it.restore_causes(causes).unwrap_or_default());
+        for function in restored.collect::<BTreeSet<_>>() {
+            self.notices.send(Notice::HooksRestored { function });
         }
     }
 

@@ -95,6 +95,14 @@ impl Probed {
         self.chain[0].parts.iter().any(|part| part.doing.is_cpu_wait())
     }
 
+    /// The functions that the threads were in, from the end of the chain and the innermost first.
+    /// There are none if any function would have been held up as much.
+    pub fn culprits(&self) -> Vec<String> {
+        let parts = self.chain.iter().rev().filter_map(|step| step.parts.first());
+        let blamed = parts.filter(|part| part.doing != Doing::Stopped);
+        blamed.flat_map(|part| part.place.path.iter().rev().cloned()).collect()
+    }
+
     /// Adds the thread that the last one waited for.
     fn follow(&mut self, framed: &FramedTrace, frame: &Frame) -> Option<()> {
         let last = self.chain.last()?;

@@ -52,12 +52,12 @@ impl Origin {
 }
 
 impl IncidentDraft {
-    /// The line of the log, and the bytes of the file.
+    /// The line of the log, the bytes of the file, and the functions that were the cause.
     pub fn complete(
         mut self,
         origin: &Origin,
         search: &Search,
-    ) -> anyhow::Result<(Incident, Vec<u8>)> {
+    ) -> anyhow::Result<(Incident, Vec<u8>, Vec<String>)> {
         origin.stamp(&mut self.capture.snapshot);
         let mut bytes = self.encode(origin)?;
         let recording = Recording::from_bytes("the incident", bytes.clone())?;
@@ -87,7 +87,7 @@ impl IncidentDraft {
             cause_key: summary.cause_key,
             notes: notes.collect(),
         };
-        Ok((incident, bytes))
+        Ok((incident, bytes, summary.culprits))
     }
 
     /// The wall-clock time at `duration` before the end of the capture.

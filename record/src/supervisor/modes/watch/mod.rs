@@ -323,6 +323,10 @@ impl Mode for Watch {
         Ok(self.follower.next_wait(living).min(COUNT_PERIOD))
     }
 
+    fn take_causes(&mut self) -> Vec<String> {
+        self.writer.take_causes()
+    }
+
     fn remove_process(&mut self, process: &Shared) -> anyhow::Result<()> {
         let mut saved = self.look(process, std::slice::from_ref(process));
         if let Some(signal) = crash_signal(process) {

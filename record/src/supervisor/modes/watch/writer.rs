@@ -39,6 +39,7 @@ pub struct Counts {
 pub struct Writer {
     jobs: Option<Sender<Job>>,
     waiting_drafts: Arc<AtomicUsize>,
+    causes: Receiver<Vec<String>>,
     /// Until [`Writer::start`].
     unstarted: Option<(Worker, Receiver<Job>)>,
     thread: Option<JoinHandle<()>>,
@@ -54,6 +55,7 @@ impl Writer {
         let metrics = options.metrics.map(Metrics::new);
         metrics.as_ref().map(Metrics::write).transpose()?;
         let waiting_drafts = Arc::new(AtomicUsize::new(0));
+        let (cause_sender, causes) = mpsc::channel();
         let worker = Worker {
             folder: Folder::open(&options.folder, options.max_size)?,
             origin: Origin { host: options.host.unwrap_or_else(own_name), labels: options.labels },
@@ -63,6 +65,7 @@ impl Writer {
             command: None,
             metrics,
             waiting_drafts: waiting_drafts.clone(),
+            causes: cause_sender,
             skipped: 0,
             unsaved: 0,
             reported_skips: 0,
@@ -75,6 +78,7 @@ impl Writer {
         Ok(Writer {
             jobs: Some(sender),
             waiting_drafts,
+            causes,
             unstarted: Some((worker, receiver)),
             thread: None,
         })
@@ -104,6 +108,11 @@ impl Writer {
         self.send(Job::Count(counts));
     }
 
+    /// The functions that the incidents since the last time were traced to.
+    pub fn take_causes(&self) -> Vec<String> {
+        self.causes.try_iter().flatten().collect()
+    }
+
     fn send(&self, job: Job) {
         if let Some(jobs) = &self.jobs {
             // If the thread could not start, that has been reported.
@@ -131,6 +140,7 @@ struct Worker {
     command: Option<IncidentCommand>,
     metrics: Option<Metrics>,
     waiting_drafts: Arc<AtomicUsize>,
+    causes: Sender<Vec<String>>,
     skipped: u64,
     /// The incidents that could not be written.
     unsaved: u64,
@@ -180,7 +190,8 @@ impl Worker {
         search.recent = Some(self.libraries.clone());
         search.opened.extend(self.modules.binaries());
         let completed = draft.complete(&self.origin, &search);
-        let saved = completed.and_then(|(incident, bytes)| {
+        let saved = completed.and_then(|(incident, bytes, causes)| {
+            let _ = self.causes.send(causes);
             Ok((self.folder.save(incident.clone(), &bytes)?, incident))
         });
         let (saved, incident) =
