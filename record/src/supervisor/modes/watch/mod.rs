@@ -4,6 +4,7 @@
 //! longer, and is left to the [`writer`].
 
 mod draft;
+mod heap;
 mod memo;
 mod writer;
 
@@ -101,6 +102,7 @@ impl Watch {
         modules: Arc<Modules>,
         notices: Notices,
     ) -> anyhow::Result<Watch> {
+        heap::unmap_large_blocks();
         let mut thresholds = [None; FOLLOWED];
         thresholds[ROUNDS] = options.stall;
         let mut functions = Vec::new();

@@ -12,8 +12,8 @@ use anyhow::Context;
 use funtrace_decoder::parallel;
 use funtrace_decoder::symbols::Binary;
 
-use super::OutputOptions;
 use super::draft::{IncidentDraft, Origin};
+use super::{OutputOptions, heap};
 use crate::code::Modules;
 use crate::incidents::{Folder, IncidentCommand, Metrics};
 use crate::process;
@@ -174,7 +174,10 @@ impl Worker {
                     {
                         self.notices.send(Notice::Failure(error.into()));
                     }
-                    self.waiting_drafts.fetch_sub(1, Relaxed);
+                    let was_last = self.waiting_drafts.fetch_sub(1, Relaxed) == 1;
+                    if was_last {
+                        heap::release_free_pages();
+                    }
                 }
                 Job::Count(counts) => self.count(counts),
             }
