@@ -214,8 +214,13 @@ mod tests {
         let mut trace = of_slow_call(trace(STILL));
         assert!(is_parked(&trace));
         let holder = Some(Party { tid: 1, ..Party::default() });
-        let state =
-            probe::State::Lock(Lock { kind: LockKind::Mutex, address: 8, variable: None, holder });
+        let state = probe::State::Lock(Lock {
+            kind: LockKind::Mutex,
+            address: 8,
+            variable: None,
+            holder,
+            is_internal: true,
+        });
         let sightings = vec![Sighting { state, ..Sighting::default() }];
         trace.probes.threads.insert(0, ProbedThread { sightings, ..ProbedThread::default() });
         assert!(!is_parked(&trace));

@@ -15,16 +15,24 @@ pub enum StateKind {
     WaitingForCpu,
 }
 
+impl StateKind {
+    /// As `--state` takes it.
+    pub fn name(self) -> &'static str {
+        match self {
+            StateKind::Running => "running",
+            StateKind::Asleep => "asleep",
+            StateKind::WaitingForCpu => "waiting-for-cpu",
+        }
+    }
+}
+
 impl FromStr for StateKind {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<StateKind, &'static str> {
-        match text {
-            "running" => Ok(StateKind::Running),
-            "asleep" => Ok(StateKind::Asleep),
-            "waiting-for-cpu" => Ok(StateKind::WaitingForCpu),
-            _ => Err("expected running, asleep or waiting-for-cpu"),
-        }
+        let all = [StateKind::Running, StateKind::Asleep, StateKind::WaitingForCpu];
+        let named = all.into_iter().find(|kind| kind.name() == text);
+        named.ok_or("expected running, asleep or waiting-for-cpu")
     }
 }
 
@@ -72,7 +80,11 @@ impl TimeInStates {
     }
 
     pub fn during(&self, call: &Call) -> Nanos {
-        self.until(call.end) - self.until(call.start)
+        self.between(call.start, call.end)
+    }
+
+    pub fn between(&self, start: Nanos, end: Nanos) -> Nanos {
+        self.until(end) - self.until(start)
     }
 
     fn until(&self, time: Nanos) -> Nanos {

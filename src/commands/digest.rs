@@ -8,6 +8,7 @@ use funtrace_decoder::names::Pattern;
 
 use crate::options::Symbols;
 use crate::terminal;
+use crate::thread_options::ThreadOptions;
 
 /// Say why the slow requests or frames were slow, in Markdown
 #[derive(clap::Args)]
@@ -37,15 +38,14 @@ pub struct Args {
     /// Add the hottest functions of these collapsed stacks
     #[arg(long, value_name = "FILE")]
     stacks: Option<PathBuf>,
-    /// Show also the threads that slept throughout and that nothing waited for
-    #[arg(long)]
-    parked: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
     /// The same choice, as the other commands spell it
     #[arg(long, value_parser = ["markdown", "json"], conflicts_with = "json")]
     format: Option<String>,
+    #[command(flatten)]
+    threads: ThreadOptions,
     #[command(flatten)]
     symbols: Symbols,
 }
@@ -60,14 +60,22 @@ impl Args {
             waits,
             summary,
             stacks,
-            parked,
+            threads: ThreadOptions { states, parked },
             json,
             format,
             symbols,
         } = self;
         let json = json || format.as_deref() == Some("json");
-        let options =
-            Options { frame, frames, top, waits, hides_parked: !json && !parked, summary, stacks };
+        let options = Options {
+            frame,
+            frames,
+            top,
+            waits,
+            hides_parked: !json && !parked,
+            states,
+            summary,
+            stacks,
+        };
         let digest = Digest::load(symbols.loader()?, &input, &options)?;
         terminal::warn(&digest.warnings);
         let text = if json { digest.to_json() } else { digest.to_markdown() };

@@ -143,6 +143,14 @@ fn a_spin_and_the_thread_that_ended_it() {
 }
 
 #[test]
+fn the_call_that_shut_the_program_down_is_not_the_headline() {
+    let verdict = verdict(&stalls(), "", "shutdown");
+    assert_cause(&verdict, "lock", MUTEX);
+    let patterns = ["still running when the program exited", "`shut_down`"];
+    assert_paragraph(verdict["text"][1].as_str().unwrap(), &patterns);
+}
+
+#[test]
 fn with_nothing_planted_nothing_is_blamed() {
     let verdict = verdict(&stalls(), "", "nothing");
     assert_paragraph(verdict["text"][0].as_str().unwrap(), &[]);

@@ -113,6 +113,15 @@ fn the_states_divide_a_calls_time() {
     assert!(tree("asleep").contains(WAIT));
     let running = tree("running --parked");
     assert!(!running.contains("innocent_parker") && !running.contains(WAIT), "{running}");
+
+    let in_digest = |options: &str| {
+        let digest = json(&sandbox, &format!("digest funtrace.raw --json {options}"));
+        let slices = digest["slowest_frames"][0]["slices"].as_array().unwrap();
+        let upload = slices.iter().find(|slice| slice["name"] == "upload");
+        upload.map_or(0, |slice| slice["time_ns"].as_u64().unwrap())
+    };
+    let whole = in_digest("");
+    assert!(in_digest("--state asleep") > whole / 2 && in_digest("--state running") < whole / 2);
 }
 
 #[test]

@@ -60,6 +60,9 @@ pub struct Frames {
     pub slow: Nanos,
     /// The number of calls that were left out because the trace holds only a part of them.
     pub left_out: usize,
+    /// The longest of those, if it is slow and a clean exit cut it short. It is most likely the
+    /// call that shut the program down, so it is not ranked with the others.
+    pub cut_by_exit: Option<Frame>,
     /// The time that is within any frame.
     pub covered: TimeSet,
 }
@@ -96,6 +99,13 @@ fn number_by_snapshot(frames: &mut [Frame], trace: &Trace, is_wanted: &[bool]) {
     }
 }
 
+fn is_cut_by_exit(trace: &Trace, frame: &Frame) -> bool {
+    frame.is_cut
+        && trace.origin_of(trace.threads[frame.track].pid).is_some_and(|origin| {
+            origin.is_after_clean_exit && frame.range.end + MIN_EXCESS >= origin.taken
+        })
+}
+
 impl Frames {
     pub fn of_presents(marks: &Marks, window: Option<&Window>) -> Option<Frames> {
         let name = marks.names.find("present")?;
@@ -128,7 +138,14 @@ impl Frames {
         if focus.is_some() {
             number_by_snapshot(&mut frames, trace, is_wanted);
         }
-        Frames::new(frames, FrameKind::Calls, Some(name.to_owned()), focus)
+        let has_whole = frames.iter().any(|frame| !frame.is_cut);
+        let at_exit: Vec<Frame> =
+            frames.extract_if(.., |frame| has_whole && is_cut_by_exit(trace, frame)).collect();
+        let mut frames = Frames::new(frames, FrameKind::Calls, Some(name.to_owned()), focus)?;
+        frames.left_out += at_exit.len();
+        let longest = at_exit.into_iter().max_by_key(Frame::length);
+        frames.cut_by_exit = longest.filter(|frame| frame.length() >= frames.slow);
+        Some(frames)
     }
 
     pub fn outermost_calls(trace: &Trace, is_wanted: &[bool]) -> Vec<Frame> {
@@ -171,14 +188,17 @@ impl Frames {
             let is_own = frame.track == own.track && frame.range.overlaps(own.range);
             stands_out && !is_own && !frame.is_cut && frame.length() < slow
         });
-        others.push(own);
-        let all = numbered(others);
+        let mut all = numbered(others);
+        // An incident is the only snapshot of its file, and so has the number 0 in `decode`.
+        let position = all.partition_point(|frame| frame.range.start < own.range.start);
+        all.insert(position, Frame { number: 0, ..own });
         let has_other_calls = focus.calls > u64::from(!own.is_cut);
         Some(Frames {
             kind,
             is_incident: true,
             percentiles: Percentiles::of(&mut all.iter().map(Frame::length).collect::<Vec<_>>())?,
             left_out: 0,
+            cut_by_exit: None,
             covered: all.iter().map(|frame| frame.range).collect(),
             all,
             function,
@@ -222,6 +242,7 @@ impl Frames {
             is_incident: false,
             percentiles: Percentiles::of(&mut all.iter().map(Frame::length).collect::<Vec<_>>())?,
             left_out: found - all.len(),
+            cut_by_exit: None,
             covered: all.iter().map(|frame| frame.range).collect(),
             all,
             function,

@@ -25,6 +25,7 @@ mod track;
 use std::path::PathBuf;
 
 use funtrace_decoder::names::{FunctionName, Pattern, nearest_names};
+use funtrace_decoder::state_filter::{NO_STATES, StateKind, TimeInStates};
 use funtrace_decoder::trace::{FunctionId, Nanos, Trace};
 use serde::Serialize;
 
@@ -48,6 +49,8 @@ pub struct Options {
     pub waits: Vec<Pattern>,
     /// Leave the parked threads out of the tables.
     pub hides_parked: bool,
+    /// The tables of slices and waits count only the time in these states. Empty for all the time.
+    pub states: Vec<StateKind>,
     pub summary: Option<PathBuf>,
     pub stacks: Option<PathBuf>,
 }
@@ -87,6 +90,9 @@ struct Timeline {
     /// The names of the parked threads that the tables leave out.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     left_out_threads: Vec<String>,
+    /// As `--state` has them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    states: Vec<&'static str>,
     slices: Vec<slices::MeanSlices>,
     waits: Vec<threads::LongWait>,
     gpu_batches: Vec<gpu::GpuBatch>,
@@ -162,6 +168,11 @@ impl Timeline {
                 tracks[frame.track].is_left_out = false;
             }
         }
+        if !options.states.is_empty() {
+            let times = TimeInStates::of_threads(trace, &options.states);
+            let times = times.ok_or_else(|| Problem::Unusable(NO_STATES.to_owned()))?;
+            tracks.iter_mut().zip(times).for_each(|(track, times)| track.counted = Some(times));
+        }
         let left_out = tracks.iter().filter(|track| track.is_left_out);
         let left_out_threads = left_out.map(|track| track.thread.name.clone()).collect();
         let mut is_culled = vec![false; trace.functions.len()];
@@ -206,6 +217,7 @@ impl Timeline {
             slowest_frames: slices::slowest_frames(framed, options.frames, top),
             threads: threads::thread_times(framed, marks),
             left_out_threads,
+            states: options.states.iter().map(|state| state.name()).collect(),
             slices: slices::mean_slices(framed, top),
             waits: threads::longest_waits(framed, top),
             gpu_batches: gpu::largest_batches(framed, marks, top),

@@ -103,8 +103,9 @@ pub fn slowest_frames(framed: &FramedTrace, count: usize, top: usize) -> Vec<Slo
 fn slices_of(framed: &FramedTrace, frame: &Frame, tally: &mut Tally, top: usize) -> Vec<Slices> {
     let mut found = Vec::new();
     for (index, track) in framed.tracks.iter().enumerate().filter(|(_, track)| !track.is_left_out) {
-        let add =
-            |call: &Call| tally.add(index, call, TimeRange::of(call).clip(frame.range).length());
+        let add = |call: &Call| {
+            tally.add(index, call, track.counted_time(TimeRange::of(call).clip(frame.range)));
+        };
         match frame.call {
             None => track.calls_during(frame.range).for_each(add),
             Some(call) if index == frame.track => track.calls_under(call).for_each(add),
@@ -152,7 +153,13 @@ pub fn mean_slices(framed: &FramedTrace, top: usize) -> Vec<MeanSlices> {
                 || own_calls.peek().is_some_and(|&next| calls[next].start < call.end);
             let outlasts_trace = call.notes().contains(Notes::ENTRY_LOST | Notes::RUNNING);
             if !holds_frame && !outlasts_trace && call.duration() <= too_long {
-                tally.add(index, call, time_in_frames(TimeRange::of(call)));
+                let range = TimeRange::of(call);
+                let time = match track.counted {
+                    None => time_in_frames(range),
+                    Some(_) => (frames.covered.within(range))
+                        .fold(Nanos(0), |sum, part| sum + track.counted_time(part)),
+                };
+                tally.add(index, call, time);
             }
         }
     }

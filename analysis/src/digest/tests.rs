@@ -225,11 +225,11 @@ fn a_sleep_has_its_waker_only_if_the_trace_does() {
 }
 
 #[test]
-fn preemption_blames_no_function() {
+fn preemption_names_who_had_the_cpu() {
     let program = || locking(Reason::Preempted, false);
     assert_says(
         program(),
-        "; 9.00 ms was spent waiting for a CPU during `lock`, preempted by `other` (2). No function",
+        "; 9.00 ms was spent waiting for a CPU during `lock`, preempted by `other` (2).",
     );
     let digest = program().digest();
     let wait = digest.waits.iter().find(|wait| wait.thread.name == "server").unwrap();

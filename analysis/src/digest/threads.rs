@@ -164,7 +164,8 @@ pub fn longest_waits(framed: &FramedTrace, top: usize) -> Vec<LongWait> {
         let mut time_in_frames = frames.covered.overlap_cursor();
         let matters =
             |wait: &&Wait| frames.function.is_none() || time_in_frames(wait.range) > Nanos(0);
-        waits.extend(track.waits.iter().filter(matters).map(|wait| (index, wait)));
+        let counts = |wait: &&Wait| track.counted.is_none() || track.counted_time(wait.range).0 > 0;
+        waits.extend(track.waits.iter().filter(matters).filter(counts).map(|wait| (index, wait)));
     }
     let longest = smallest_by_key(waits, top, |(track, wait)| {
         (Reverse(wait.range.length()), wait.range.start, *track)

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use funtrace_decoder::names::Pattern;
-use funtrace_decoder::state_filter::unbroken_runs;
+use funtrace_decoder::state_filter::{TimeInStates, unbroken_runs};
 use funtrace_decoder::thread_states::{Reason, Span, State, Task, Waker};
 use funtrace_decoder::trace::{Call, FunctionId, Nanos, Notes, Thread, Trace};
 use serde::Serialize;
@@ -21,6 +21,8 @@ pub struct Track<'a> {
     pub watched: TimeSet,
     /// It is parked, and the tables leave it out.
     pub is_left_out: bool,
+    /// If only some states count in the tables, the thread's time in those.
+    pub counted: Option<TimeInStates>,
     /// The index of each call's parent, computed on first use.
     parents: OnceCell<Vec<u32>>,
 }
@@ -95,6 +97,7 @@ pub fn index_threads<'a>(trace: &'a Trace, marks: &Marks, is_wait: &[bool]) -> V
             waits,
             watched: watched.into_iter().collect(),
             is_left_out: false,
+            counted: None,
             parents: OnceCell::new(),
         }
     };
@@ -138,6 +141,11 @@ impl Track<'_> {
 
     pub fn has_states(&self) -> bool {
         self.watched.length() > Nanos(0)
+    }
+
+    /// How much of a range counts in the tables.
+    pub fn counted_time(&self, range: TimeRange) -> Nanos {
+        self.counted.as_ref().map_or(range.length(), |it| it.between(range.start, range.end))
     }
 
     /// The times at which nothing shows whether the thread was working, even if it was in a call.

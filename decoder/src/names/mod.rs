@@ -21,7 +21,7 @@ pub use folded::folded_name;
 pub use function::FunctionName;
 pub use nearest::{name_distance, nearest_names};
 pub use pattern::Pattern;
-pub use shorten::{abbreviate, bare_name, without_return_type};
+pub use shorten::{abbreviate, bare_name, short_name, without_return_type};
 pub use source::SourcePattern;
 
 #[cfg(test)]

@@ -9,6 +9,31 @@ pub fn bare_name(name: &str) -> String {
     parse(name).iter().filter(|part| part.kind == Kind::Text).map(|part| part.text).collect()
 }
 
+/// The bare name with only its innermost scope, for a sentence: `DBImpl::Write`. A lambda keeps
+/// the function around it, and a name in `std` stays recognisable as one.
+pub fn short_name(name: &str) -> String {
+    let bare = bare_name(&without_rust_brackets(name));
+    let scopes: Vec<&str> = bare.split("::").collect();
+    let is_function = |&position: &usize| {
+        scopes[position].starts_with("operator ")
+            || scopes.get(position + 1).is_none_or(|next| next.starts_with('{'))
+    };
+    match (0..scopes.len()).find(is_function) {
+        Some(function @ 2..) if scopes[0] != "std" => scopes[function - 1..].join("::"),
+        _ => bare,
+    }
+}
+
+/// Turns `<Type as Trait>::method` and `<Type>::method` into `Type::method`.
+fn without_rust_brackets(name: &str) -> Cow<'_, str> {
+    let Some((inside, method)) = name.strip_prefix('<').and_then(|it| it.split_once(">::")) else {
+        return Cow::Borrowed(name);
+    };
+    let owner = inside.split(['<', '>']).next().unwrap_or_default();
+    let owner = owner.split(" as ").next().unwrap_or_default();
+    Cow::Owned(format!("{owner}::{method}"))
+}
+
 /// Drops the return type that `c++filt` prints before an instance of a function template. `None` if
 /// that surrounds the name, as a pointer to a function does, or if the name cannot be parsed.
 pub fn without_return_type(name: &str) -> Option<&str> {
@@ -97,6 +122,24 @@ mod tests {
             ("[unknown]", "[unknown]"),
         ] {
             assert_eq!(bare_name(name), bare);
+        }
+    }
+
+    #[test]
+    fn short_names_keep_one_scope() {
+        for (name, short) in [
+            ("leveldb::DBImpl::Write(leveldb::WriteOptions const&)", "DBImpl::Write"),
+            ("a::b::Map<a::b::Key>::find(int) const", "Map::find"),
+            ("a::B::run()::{lambda(int)#1}::operator()(int)", "B::run::{lambda#1}::operator()"),
+            ("a::B::operator a::b::C() const", "B::operator a::b::C"),
+            ("std::condition_variable::wait(int)", "std::condition_variable::wait"),
+            ("app::store::Store::get::{{closure}}", "Store::get::{{closure}}"),
+            ("<app::id::Id as core::fmt::Debug>::fmt", "Id::fmt"),
+            ("<app::Store<app::Key>>::get", "Store::get"),
+            ("<app::Store>::get::<app::Key>", "Store::get"),
+            ("serve.part.0", "serve"),
+        ] {
+            assert_eq!(short_name(name), short);
         }
     }
 

@@ -168,6 +168,9 @@ pub struct Lock {
     pub variable: Option<String>,
     /// As the lock itself records it. For a join, the thread that has yet to end.
     pub holder: Option<Party>,
+    /// Only a thread of this process or the sighting's deadline can end the wait.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_internal: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -27,7 +27,8 @@ fn stored(ranges: &[(u64, u64)]) -> Vec<u8> {
         inlined: address == 0,
         ..StoredFrame::default()
     };
-    let lock = Lock { kind: LockKind::Mutex, address: 8, variable: None, holder: None };
+    let lock =
+        Lock { kind: LockKind::Mutex, address: 8, variable: None, holder: None, is_internal: true };
     let sighting = |&(from, to): &(u64, u64)| Sighting {
         from,
         to,

@@ -210,6 +210,7 @@ fn origin_of(snapshot: &Snapshot, scale: TimeScale) -> Option<Origin> {
         host: text(&stored.host),
         build_id: hex(&stored.build_id),
         labels: stored.labels.iter().map(|(key, value)| (text(key), text(value))).collect(),
+        is_after_clean_exit: stored.is_after_clean_exit,
     })
 }
 

@@ -15,6 +15,8 @@ pub struct Origin {
     /// The executable's, in hex.
     pub build_id: String,
     pub labels: Vec<(String, String)>,
+    /// The process had exited with status 0, at the time `taken`.
+    pub is_after_clean_exit: bool,
 }
 
 impl Origin {

@@ -27,6 +27,8 @@ pub struct Origin {
     pub build_id: Vec<u8>,
     /// The user's keys and values.
     pub labels: Vec<(Vec<u8>, Vec<u8>)>,
+    /// The process had exited with status 0.
+    pub is_after_clean_exit: bool,
 }
 
 /// After the wall clock, the payload is a list of these. The key and the value follow each.
@@ -41,6 +43,7 @@ struct FieldHeader {
 const HOST: u32 = 1;
 const BUILD_ID: u32 = 2;
 const LABEL: u32 = 3;
+const CLEAN_EXIT: u32 = 4;
 
 fn copied(bytes: &[u8]) -> Result<Vec<u8>, OutOfMemory> {
     let mut copy = Vec::new();
@@ -69,6 +72,7 @@ impl Origin {
             host: copied(until_nul(&stamp.host))?,
             build_id: copied(executable.map_or(&[], |segment| segment.build_id))?,
             labels: Vec::new(),
+            is_after_clean_exit: false,
         })
     }
 
@@ -90,6 +94,9 @@ impl Origin {
         };
         put_field(HOST, b"", &self.host)?;
         put_field(BUILD_ID, b"", &self.build_id)?;
+        if self.is_after_clean_exit {
+            put_field(CLEAN_EXIT, b"", b"")?;
+        }
         self.labels.iter().try_for_each(|(key, value)| put_field(LABEL, key, value))
     }
 
@@ -105,6 +112,7 @@ impl Origin {
                 HOST => origin.host = value,
                 BUILD_ID => origin.build_id = value,
                 LABEL => push(&mut origin.labels, (copied(key).ok()?, value)).ok()?,
+                CLEAN_EXIT => origin.is_after_clean_exit = true,
                 _ => {}
             }
             fields = rest;
@@ -120,6 +128,7 @@ fn an_origin_is_read_back_and_dates_ticks_on_either_side() {
         host: b"db7".into(),
         build_id: [1, 0, 2].into(),
         labels: [(b"zone".into(), b"a=b".into())].into(),
+        is_after_clean_exit: true,
     };
     let mut payload = Vec::new();
     origin.write(&mut payload).unwrap();

@@ -50,6 +50,8 @@ pub struct FutexWait {
     pub address: u64,
     /// `None` unless it is in a global variable.
     pub location: Option<Location>,
+    /// No other process can end the wait, and any timeout is a [`deadline`].
+    pub is_internal: bool,
     /// A kind of lock that cannot be mistaken, with its holder.
     held: Option<(LockKind, Party)>,
     /// The holder if this is a `pthread_mutex_t`.
@@ -61,7 +63,7 @@ pub struct FutexWait {
 
 impl FutexWait {
     pub fn read(waiter: Task, arguments: [u64; 6], memory: &Memory) -> FutexWait {
-        let [address, operation, expected, ..] = arguments;
+        let [address, operation, expected, timeout, ..] = arguments;
         let (operation, expected) = (operation as i32, expected as u32);
         let command = operation & FUTEX_CMD_MASK;
         let is_private = operation & FUTEX_PRIVATE_FLAG != 0;
@@ -95,6 +97,7 @@ impl FutexWait {
         FutexWait {
             address,
             location: memory.locate(address),
+            is_internal: is_private && (timeout == 0 || command == FUTEX_WAIT_BITSET),
             held,
             mutex_owner,
             writer: if count == 0 && owner == 0 { holder(users) } else { holder(words[4]) },

@@ -19,6 +19,7 @@ mod futex;
 mod history;
 mod module;
 mod naming;
+mod probed;
 mod procfs;
 mod rounds;
 mod sampler;
@@ -37,15 +38,14 @@ use crate::process::now;
 use budget::Budget;
 use clock::Rate;
 use history::History;
-pub use naming::Probed;
+use probed::Excerpt;
+pub use probed::Probed;
 use procfs::Task;
 use rounds::Rounds;
 use thread::Sources;
 
 /// When the budget runs low, what is left of it is saved for calls of this age.
 const AGE_WHEN_THRIFTY: Duration = Duration::from_millis(25);
-/// A capture waits for a last look at the threads for this long, or for half of its call's length.
-const LAST_LOOK_TIMEOUT: Duration = Duration::from_millis(100);
 
 const NO_SAMPLES: &str = "perf was refused, so running threads were not sampled.";
 const NO_SYSTEM_CALLS: &str =
@@ -85,7 +85,8 @@ struct Shared {
 struct Requests {
     overdue: Vec<OverdueThread>,
     has_new_threads: bool,
-    wants_full_round: bool,
+    /// They wait for a round that looks at every thread.
+    excerpts: Vec<Arc<Excerpt>>,
     /// When the last round began that looked at every thread.
     last_full_round: Ticks,
     /// The probing thread is resting because it has used up its share of the CPU.
@@ -117,24 +118,22 @@ impl Prober {
         }
     }
 
-    /// What was seen of a process during a window of time, if thread `tid` was probed in it.
+    /// What was seen of a process during a window of time, if thread `tid` was probed in it. This
+    /// never waits either, so that the next overdue call is found in time.
     pub fn probed(&self, pid: u32, tid: u32, window: TimeWindow) -> Probed {
-        let was_probed = lock(&self.shared.history).has_seen(Task { pid, tid }, window.from);
-        let Some(rate) = self.rate.filter(|_| was_probed) else { return Probed::default() };
-        let timeout = LAST_LOOK_TIMEOUT.min(rate.between(window.from, window.to) / 2);
+        if !lock(&self.shared.history).has_seen(Task { pid, tid }, window.from) {
+            return Probed::default();
+        }
+        let excerpt = Arc::new(Excerpt::new(pid, window));
         // How the other threads' states ended shows which of them ended the wait.
         let mut requests = lock(&self.shared.requests);
         if requests.last_full_round < window.to && !requests.is_exhausted {
-            requests.wants_full_round = true;
+            requests.excerpts.push(excerpt.clone());
             self.shared.changed.notify_all();
+        } else {
+            excerpt.take(&self.shared.history);
         }
-        let is_pending = |it: &mut Requests| it.last_full_round < window.to && !it.is_exhausted;
-        drop(self.shared.changed.wait_timeout_while(requests, timeout, is_pending));
-        let history = lock(&self.shared.history);
-        Probed {
-            threads: history.excerpt(pid, window),
-            missing: history.missing.iter().cloned().collect(),
-        }
+        Probed::new(excerpt, self.shared.clone())
     }
 
     fn start(&mut self, rate: Rate) {
@@ -184,7 +183,11 @@ impl Shared {
                 requests.last_full_round = start;
             }
             requests.is_exhausted = !rest.is_zero();
-            if is_full || requests.is_exhausted {
+            let Requests { excerpts, last_full_round, is_exhausted, .. } = &mut *requests;
+            let is_ready =
+                |it: &mut Arc<Excerpt>| *is_exhausted || it.window.to <= *last_full_round;
+            for excerpt in excerpts.extract_if(.., is_ready) {
+                excerpt.take(&self.history);
                 self.changed.notify_all();
             }
             drop(requests);
@@ -198,12 +201,12 @@ impl Shared {
     /// Returns the overdue threads, and whether to look at all threads. `None` when closed.
     fn wait(&self, timeout: Option<Duration>) -> Option<(Vec<OverdueThread>, bool)> {
         let is_quiet =
-            |it: &mut Requests| !(it.has_new_threads || it.wants_full_round || it.is_closed);
+            |it: &mut Requests| !it.has_new_threads && it.excerpts.is_empty() && !it.is_closed;
         let timeout = timeout.unwrap_or(Duration::MAX);
         let waited = self.changed.wait_timeout_while(lock(&self.requests), timeout, is_quiet);
         let (mut requests, _) = waited.unwrap_or_else(PoisonError::into_inner);
         requests.has_new_threads = false;
-        let is_full = std::mem::take(&mut requests.wants_full_round) || requests.overdue.is_empty();
+        let is_full = !requests.excerpts.is_empty() || requests.overdue.is_empty();
         (!requests.is_closed).then(|| (requests.overdue.clone(), is_full))
     }
 }

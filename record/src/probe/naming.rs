@@ -11,6 +11,7 @@ use funtrace_format::chunk;
 use rustc_hash::FxHashMap;
 
 use super::address_space::Stack;
+use super::futex::FutexWait;
 use super::history::{Activity, Record, ThreadHistory};
 use super::lock;
 use super::module::{Location, ModuleFile};
@@ -22,13 +23,12 @@ const SYSTEM_LIBRARIES: [&str; 6] =
     ["libc.so", "libm.so", "libpthread", "libstdc++.", "libgcc_s.", "ld-linux"];
 
 /// What was seen during a window of time. It stays valid after the process has gone.
-#[derive(Default)]
-pub struct Probed {
+pub struct Seen {
     pub(super) threads: Vec<ThreadHistory>,
     pub(super) missing: Vec<String>,
 }
 
-impl Probed {
+impl Seen {
     /// Appends `PROBINGS` to an open snapshot, if anything was seen. This reads symbols and DWARF.
     pub fn write(&self, out: &mut Vec<u8>) -> Result<(), OutOfMemory> {
         if self.threads.is_empty() && self.missing.is_empty() {
@@ -179,7 +179,8 @@ impl Tables {
             Activity::Futex(wait) => {
                 let (kind, holder) = wait.identify(&functions);
                 let variable = self.variable(&wait.location);
-                State::Lock(Lock { kind, address: wait.address, variable, holder })
+                let FutexWait { address, is_internal, .. } = **wait;
+                State::Lock(Lock { kind, address, variable, holder, is_internal })
             }
         }
     }

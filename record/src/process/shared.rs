@@ -213,6 +213,8 @@ impl Shared {
             return Ok(None);
         };
         snapshot.origin.update(&super::stamp())?;
+        snapshot.origin.is_after_clean_exit =
+            self.exit_status.is_some_and(|status| status.success());
         super::add_unknown_modules(&mut snapshot.modules, &self.seen_modules)?;
         Ok(Some(snapshot))
     }

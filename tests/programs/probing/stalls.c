@@ -181,6 +181,11 @@ UNTRACED void be_stopped(void) {
     raise(SIGSTOP);
 }
 
+TRACED void shut_down(void) {
+    sleep_ms(2 * DELAY_MS);
+    exit(0);
+}
+
 TRACED void usual_work(void) { churn(); }
 
 int main(int argc, char **argv) {
@@ -221,6 +226,10 @@ int main(int argc, char **argv) {
         serve(sign);
     } else if (strcmp(cause, "stop") == 0) {
         serve(be_stopped);
+    } else if (strcmp(cause, "shutdown") == 0) {
+        start_holder("archiver", archiver);
+        serve(append);
+        serve(shut_down);
     } else {
         CHECK(strcmp(cause, "nothing") == 0);
         for (int request = 0; request < 500; request++) serve(usual_work);

@@ -18,7 +18,8 @@ impl Cause {
         // Traced calls are exact, and tell how running code or many short waits differ from usual.
         let calls_say_more = names_calls
             && first.change != Change::WaitingForCpu
-            && (probed.main().doing.is_computing() || probed.main().is_repeated);
+            && (probed.main().doing.is_computing() || probed.main().is_repeated)
+            && probed.chain.len() == 1;
         let saw_enough = probed.seen_ns as f64 >= self.time_ns as f64 * LEADING_SHARE;
         (saw_enough && !calls_say_more).then_some(probed)
     }

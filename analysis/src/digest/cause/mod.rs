@@ -41,6 +41,9 @@ pub struct Verdict {
     pub compared: bool,
     /// For each different cause, the slowest frame that has it.
     pub causes: Vec<Cause>,
+    /// A slow call that was still running at a clean exit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cut_by_exit: Option<Cause>,
 }
 
 /// The numbers of slow frames that no cause in the verdict accounts for.
@@ -100,7 +103,11 @@ impl Verdict {
             None => frames.slowest(1).first().map(|frame| FrameNotes::of(framed.trace, frame)),
         };
         let notes = crash_notes(framed.trace).or(first).unwrap_or_default();
-        let mut verdict = Verdict { text: Vec::new(), notes, slow_frames, compared, causes };
+        let cut_by_exit = frames.cut_by_exit.map(|frame| explainer.explain(&frame));
+        let cut_by_exit =
+            cut_by_exit.filter(|cause| causes.first().is_none_or(|first| !is_minor(cause, first)));
+        let mut verdict =
+            Verdict { text: Vec::new(), notes, slow_frames, compared, causes, cut_by_exit };
         verdict.text = sentences::paragraphs(framed, &verdict, &omitted, explainer.noise());
         verdict.text.splice(..0, crash_paragraph(framed.trace));
         verdict

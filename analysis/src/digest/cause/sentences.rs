@@ -1,6 +1,6 @@
 //! Writes the verdict as sentences of Markdown.
 
-use funtrace_decoder::names::bare_name;
+use funtrace_decoder::names::short_name;
 use funtrace_decoder::trace::Nanos;
 
 use super::compare::Change;
@@ -45,6 +45,7 @@ pub fn paragraphs(
             "The delay in {others} is too small or too scattered to tell from noise."
         ));
     }
+    text.extend(verdict.cut_by_exit.as_ref().map(|cause| writer.cause(cause, false)));
     if omitted.minor > 0 {
         let others = counted(omitted.minor as u64, "other slow frame");
         closing.push(format!("Not explained: {others} with under 1% of the slowest one's time."));
@@ -163,6 +164,10 @@ impl VerdictWriter<'_> {
         )
     }
 
+    fn is_cut_by_exit(&self, cause: &Cause) -> bool {
+        self.frames.cut_by_exit.is_some_and(|frame| frame.number == cause.frame)
+    }
+
     /// What was slow, and how slow.
     fn opening(&self, cause: &Cause, is_first: bool) -> String {
         let frames = self.frames;
@@ -173,6 +178,9 @@ impl VerdictWriter<'_> {
         };
         let verb = match cause.cut {
             true if frames.is_incident => "is not over after",
+            true if self.is_cut_by_exit(cause) => {
+                "was still running when the program exited, after"
+            }
             true => "took at least",
             false => "took",
         };
@@ -260,14 +268,7 @@ impl VerdictWriter<'_> {
         } else if !self.compared && unexplained > cause.time_ns / 10 {
             remarks.push(format!("The other {} is in smaller parts.", time(cause.unexplained_ns)));
         }
-        if let [Finding { change: Change::WaitingForCpu, .. }] = cause.findings[..]
-            && is_first
-            && remarks.is_empty()
-            && self.compared
-        {
-            remarks.push("No function is to blame.".to_owned());
-        }
-        if cause.cut && !frames.is_incident {
+        if cause.cut && !frames.is_incident && !self.is_cut_by_exit(cause) {
             remarks.push("The trace holds only a part of this call.".to_owned());
         }
         if self.has_states && has_unknown_state(cause) {
@@ -457,11 +458,11 @@ fn wakeup_sentence(wakeup: &Wakeup) -> String {
     }
 }
 
-/// A C++ or Rust function is named without its parameters and template arguments.
+/// A C++ or Rust function is named without its parameters, template arguments and outer scopes.
 fn code(name: &str) -> String {
-    // The brackets of `<T as Trait>::method` and of a slice named `Draw (shadows)` say what it is.
-    let needs_brackets = name.starts_with('<') || (name.contains(" (") && !name.contains("::"));
-    if needs_brackets { markdown::code(name) } else { markdown::code(&bare_name(name)) }
+    // The brackets of a slice named `<module>` or `Draw (shadows)` say what it is.
+    let needs_brackets = (name.starts_with('<') || name.contains(" (")) && !name.contains("::");
+    if needs_brackets { markdown::code(name) } else { markdown::code(&short_name(name)) }
 }
 
 pub fn path(calls: &[String]) -> String {

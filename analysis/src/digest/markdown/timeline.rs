@@ -96,6 +96,10 @@ fn write_losses(page: &mut Page, timeline: &Timeline) {
         losses.push(format!("Culled, so counted as the callers' own time: {names}."));
     }
     losses.extend(left_out_line(&timeline.left_out_threads, code).map(|line| line + "."));
+    if !timeline.states.is_empty() {
+        let states = listed(timeline.states.iter().map(|state| code(state)));
+        losses.push(format!("The tables of slices and waits count only the time in {states}."));
+    }
     if timeline.lost_ns > 0 {
         losses.push(format!(
             "Within the frames, {} of other threads' time falls in gaps between snapshots.",

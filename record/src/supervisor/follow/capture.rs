@@ -91,6 +91,11 @@ impl Capture {
         Ok(Some(Capture { call, window, snapshot, probed, slots_needed, lacks_threads }))
     }
 
+    /// Whether the call was still running when its process exited with 0.
+    pub fn is_cut_by_exit(&self) -> bool {
+        self.snapshot.origin.is_after_clean_exit && self.call.end.time >= self.snapshot.taken
+    }
+
     /// Appends the snapshot, all but its `ENDTRACE`. `durations` are of all the function's calls.
     pub fn write_unclosed(
         &self,

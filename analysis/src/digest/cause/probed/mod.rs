@@ -1,9 +1,10 @@
 //! The cause of a slow frame, from what probing saw while it was overdue.
 //!
 //! `survey` divides one thread's time among the things that it did, and `place` finds where in the
-//! code. This file follows the waits from thread to thread, with `waker` to guess where a lock
-//! names no holder. `sentences` writes the result.
+//! code. This file follows the waits from thread to thread, with `waker` and `elimination` to find
+//! the next where a lock names no holder. `sentences` writes the result.
 
+mod elimination;
 mod place;
 mod sentences;
 mod survey;
@@ -63,6 +64,8 @@ pub enum Link {
     Waker,
     /// What it was doing ended when the wait did.
     GuessedWaker,
+    /// Every other thread was blocked, or did not run.
+    OnlyActive,
 }
 
 impl Probed {
@@ -116,7 +119,13 @@ impl Probed {
             }
             None => {
                 let in_chain: Vec<u64> = self.chain.iter().map(|step| step.thread.tid).collect();
-                let (waker, link) = waker::find(framed, frame, &last.thread, wait, &in_chain)?;
+                let waiter = &last.thread;
+                let (waker, link) =
+                    waker::find(framed, frame, waiter, wait, &in_chain).or_else(|| {
+                        let active =
+                            elimination::only_active(framed, frame, waiter, wait, &in_chain)?;
+                        Some((active, Link::OnlyActive))
+                    })?;
                 (waker, link, TimeSet::from_iter([wait.longest?.range]))
             }
         };

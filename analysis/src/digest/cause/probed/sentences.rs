@@ -1,6 +1,6 @@
 //! Writes what was probed as sentences of Markdown.
 
-use funtrace_decoder::names::bare_name;
+use funtrace_decoder::names::short_name;
 use funtrace_decoder::probe::{LockKind, Party, Target, TargetKind};
 
 use super::place::Place;
@@ -24,8 +24,9 @@ pub struct Detail {
 
 impl Detail {
     /// From the most to the least.
-    pub const LEVELS: [Detail; 5] = [
-        Detail { functions: 6, name_width: 70, parts: 2, steps: 8 },
+    pub const LEVELS: [Detail; 6] = [
+        Detail { functions: 10, name_width: 70, parts: 2, steps: 8 },
+        Detail { functions: 8, name_width: 40, parts: 1, steps: 8 },
         Detail { functions: 6, name_width: 40, parts: 1, steps: 8 },
         Detail { functions: 4, name_width: 40, parts: 1, steps: 8 },
         Detail { functions: 2, name_width: 40, parts: 1, steps: 4 },
@@ -95,8 +96,7 @@ impl Writer<'_> {
     }
 
     fn name(&self, name: &str) -> String {
-        // Rust puts a method's type in angle brackets, which are no template arguments.
-        if name.starts_with('<') { self.code(name) } else { self.code(&bare_name(name)) }
+        self.code(&short_name(name))
     }
 
     /// The end of a long path says the most.
@@ -142,13 +142,16 @@ impl Writer<'_> {
             Link::Own | Link::Holder => format!("That was held by {who}"),
             Link::LongestHolder => format!("That changed hands, and was held for longest by {who}"),
             Link::Waker => format!("The {noun} was ended by {who}"),
+            Link::OnlyActive => format!("The only thread that can have ended the {noun} is {who}"),
             Link::GuessedWaker => {
                 format!("By the timing, the {noun} was probably ended by {who}")
             }
         };
         let is_notable = |part: &&Part| part.doing != Doing::Unseen || !part.place.path.is_empty();
         let parts = step.parts.iter().filter(is_notable).take(self.detail.parts);
-        let parts: Vec<String> = parts.map(|part| self.part(part)).collect();
+        let brief = Detail { functions: self.detail.functions.min(2), ..self.detail };
+        let writers = [self, &Writer { detail: brief, ..*self }];
+        let parts: Vec<String> = parts.zip(writers).map(|(part, it)| it.part(part)).collect();
         if parts.is_empty() { tie } else { format!("{tie}, which {}", parts.join(", and ")) }
     }
 
@@ -274,7 +277,7 @@ impl Writer<'_> {
 
     fn samples(&self, place: &Place) -> String {
         let Some((there, all)) = place.samples else { return String::new() };
-        let callees = place.callees.iter().take(self.detail.functions / 2);
+        let callees = place.callees.iter().take(self.detail.functions.min(6) / 2);
         let callees: String =
             callees.map(|(name, count)| format!(", {count} in {}", self.name(name))).collect();
         format!(" ({there} of {}{callees})", counted(all, "sample"))

@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::place::{Place, Places};
 use crate::digest::FramedTrace;
 use crate::digest::time_range::{TimeRange, TimeSet};
+use crate::digest::track::WaitKind;
 use crate::profile::IndexMap;
 
 const MAX_PARTS: usize = 3;
@@ -157,7 +158,8 @@ impl Survey {
         }
         let mut parts: Vec<Part> =
             waits.values().filter_map(|wait| wait_part(wait, bounds, places)).collect();
-        let cpu_wait = cpu_wait(&running, total(&asleep));
+        let recorded = recorded_cpu_wait(framed, tid, &running, times);
+        let cpu_wait = cpu_wait(&running, total(&asleep)).max(recorded).min(total(&running));
         parts.push(running_part(&running, total(&running) - cpu_wait, places));
         parts.sort_by_key(|part| Reverse(part.time_ns));
 
@@ -267,14 +269,28 @@ fn usage(running: &[Weighted]) -> Usage {
     })
 }
 
-/// The part of the running time in which the thread had no CPU.
+/// The part of the running time in which the thread's states show that it had no CPU.
+fn recorded_cpu_wait(framed: &FramedTrace, tid: u64, running: &[Weighted], times: &TimeSet) -> u64 {
+    let Some(track) = super::track_of(framed, tid) else { return 0 };
+    let in_sighting = |&(sighting, _): &Weighted| -> u64 {
+        let range = range_of(sighting);
+        let waits = track.waits_during(range).filter(|it| matches!(it.kind, WaitKind::Cpu { .. }));
+        waits.map(|wait| times.overlap(wait.range.clip(range)).0).sum()
+    };
+    running.iter().map(in_sighting).fold(0, u64::saturating_add)
+}
+
+/// The part of the running time in which the kernel's counts show that the thread had no CPU.
 fn cpu_wait(running: &[Weighted], asleep: u64) -> u64 {
     let time = total(running);
     let usage = usage(running);
     // The kernel does not count a wait that is not over. If the thread never sleeps, that wait
     // shows as time in which it used no CPU.
     let without_cpu = time.saturating_sub(usage.cpu_ns).saturating_sub(ACCOUNTING_NANOS);
-    usage.cpu_wait_ns.max(if asleep < time / 10 { without_cpu } else { 0 }).min(time)
+    // It counts one that is over all at once, in a sighting that may reach far past the frame.
+    let waits = running.iter().map(|(sighting, _)| sighting.usage.cpu_wait_ns);
+    let counted = waits.fold(0, u64::saturating_add).min(time.saturating_sub(usage.cpu_ns));
+    usage.cpu_wait_ns.max(counted).max(if asleep < time / 10 { without_cpu } else { 0 })
 }
 
 fn running_part(running: &[Weighted], time: u64, places: &Places) -> Part {

@@ -48,10 +48,7 @@ pub fn find(
     let Stretch { range, seen } = part.longest.filter(|_| has_waker(part, waiter))?;
     let threads = &framed.trace.probes.threads;
     let own = threads.get(&waiter.tid)?;
-    let next_look = own.sightings.iter().map(|sighting| sighting.seen).find(|&time| time > seen);
-    if next_look.is_none() && frame.is_cut {
-        return None;
-    }
+    let latest = latest_end(framed, frame, own, Stretch { range, seen })?;
     match recorded_waker(framed, waiter.tid, range) {
         Some(Waker::Interrupt) => return None,
         Some(Waker::Thread(task)) => {
@@ -64,10 +61,7 @@ pub fn find(
     let ending = Ending {
         wait: range.clip(frame.range),
         earliest: seen - Nanos(range.length().0 / MARGIN_DIVISOR),
-        latest: [next_look.map(|time| time.max(range.end)), recorded_end(framed, waiter.tid, seen)]
-            .into_iter()
-            .flatten()
-            .fold(frame.range.end, Nanos::min),
+        latest,
     };
     let own_wait = main_sighting(own, ending.wait)?;
     let traced = framed.tracks.iter().map(|track| track.thread);
@@ -78,6 +72,20 @@ pub fn find(
         .filter_map(|other| suspect(framed, frame, other, &ending))
         .filter(|suspect| suspect.sighting.is_none_or(|it| !is_victim(it, own_wait, in_chain)));
     choose(suspects.collect(), ending.latest).map(|thread| (thread, Link::GuessedWaker))
+}
+
+/// By when a thread's wait was over. `None` if it is not.
+pub fn latest_end(
+    framed: &FramedTrace,
+    frame: &Frame,
+    waiter: &ProbedThread,
+    Stretch { range, seen }: Stretch,
+) -> Option<Nanos> {
+    let next_look = waiter.sightings.iter().map(|sighting| sighting.seen).find(|&time| time > seen);
+    let ends =
+        [next_look.map(|it| it.max(range.end)), recorded_end(framed, waiter.thread.tid, seen)];
+    (next_look.is_some() || !frame.is_cut)
+        .then(|| ends.into_iter().flatten().fold(frame.range.end, Nanos::min))
 }
 
 /// Whether the part is one wait that another thread of the process can have ended.
