@@ -7,7 +7,7 @@ use anyhow::{anyhow, ensure};
 use funtrace_analysis::text::escape;
 use funtrace_decoder::names::{FunctionName, Pattern};
 use funtrace_format::follow::MAX_FUNCTIONS;
-use funtrace_record::code::Modules;
+use funtrace_record::code::{Hooks, Modules};
 use funtrace_record::cull::Choices;
 use funtrace_record::supervisor::FollowedFunction;
 
@@ -17,6 +17,7 @@ use crate::notices::describe_failure;
 pub fn find_functions(
     names: &[String],
     program: &OsStr,
+    hooks: Hooks,
     modules: &Arc<Modules>,
     choices: &mut Choices,
 ) -> anyhow::Result<Vec<FollowedFunction>> {
@@ -28,7 +29,9 @@ pub fn find_functions(
     for (position, name) in names.iter().enumerate() {
         ensure!(!names[..position].contains(name), "{} is named twice", escape::terminal(name));
         let mut function = FollowedFunction::new(FunctionName::new(name), modules.clone());
-        function.search_program(program).map_err(|failure| anyhow!(describe_failure(failure)))?;
+        function
+            .search_program(program, hooks)
+            .map_err(|failure| anyhow!(describe_failure(failure)))?;
         choices.keep.push(Pattern::from(FunctionName::new(name)));
         functions.push(function);
     }

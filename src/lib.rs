@@ -12,6 +12,7 @@ mod ending;
 mod following;
 pub mod notices;
 mod options;
+mod patch_options;
 mod progress;
 mod shell;
 mod terminal;

@@ -1,5 +1,6 @@
 //! The words for what the recorder has to tell its user.
 
+mod patching;
 mod processes;
 
 use std::time::Duration;
@@ -88,6 +89,7 @@ fn describe(notice: Notice) -> String {
              event loop to stall; name a function with --over FUNCTION=DURATION",
             humantime::format_duration(after)
         ),
+        Notice::Patch(notice) => patching::describe(notice),
         Notice::Watch(notice) => describe_watch(notice),
         Notice::UnmatchedDrop { pattern } => {
             format!("no function to drop matches {}", escape::terminal(&pattern))
@@ -107,8 +109,7 @@ fn describe_watch(notice: WatchNotice) -> String {
             format!("watching process {pid} for {} and crashes", triggers.join(", "))
         }
         WatchNotice::NothingToWatch => {
-            "no traced process has started; compile and link the program with `funtrace cc`"
-                .to_owned()
+            "no traced process has started; `funtrace doctor PROGRAM` says why".to_owned()
         }
         WatchNotice::CannotSeeStalls { pid } => format!(
             "process {pid} has an older runtime, which cannot see stalls; link it again with this \

@@ -48,6 +48,7 @@
     \each internal, on_select
     \each api, funtrace_note
     \each api, funtrace_note_number
+    \each internal, patch_module
 .endm
 
 .macro FUNCTION name, visibility=hidden

@@ -3,7 +3,7 @@
 
 # Logs an event and returns. The operands are read with five registers saved, so there
 # [rsp + 40] is the return address and [rsp] the first argument.
-.macro RECORD kind, address, load_stack, stack, is_hook=1
+.macro RECORD kind, address, load_stack, stack, is_hook=1, leave=ret
     SAVE rax, rdx, rcx, rsi, rdi
 1:  \load_stack rdi, \stack
     mov rcx, qword ptr [rip + funtrace_thread@gottpoff]
@@ -53,7 +53,7 @@
 
 2:  .cfi_remember_state
     RESTORE rdi, rsi, rcx, rdx, rax
-    ret
+    \leave
     .cfi_restore_state
 
 3:  js 2b
@@ -103,10 +103,11 @@ FUNCTION funtrace_record
     RECORD "[rsp + 24]", "[rsp]", mov, "[rsp + 8]", is_hook=0
 END funtrace_record
 
-# Calls `make_room` with the stack pointer in rdi, and keeps what RECORD did not save. The runtime is
+# Calls `target` with the argument in rdi, and keeps what RECORD did not save. The runtime is
 # built for plain x86-64 and calls none of libc's string functions, so it leaves the wider vector
 # registers alone. The 512 bytes of fxsave are then enough, where xsave could overflow a signal stack.
-FUNCTION funtrace_slow_path
+.macro SLOW_PATH name, target
+    FUNCTION \name
     SAVE r8, r9, r10, r11, rbp
     .cfi_rel_offset rbp, 0
     mov rbp, rsp
@@ -114,7 +115,7 @@ FUNCTION funtrace_slow_path
     sub rsp, 512
     and rsp, -16
     fxsave64 [rsp]
-    call funtrace_own_make_room
+    call \target
     fxrstor64 [rsp]
     mov rsp, rbp
     .cfi_def_cfa_register rsp
@@ -122,7 +123,10 @@ FUNCTION funtrace_slow_path
     .cfi_restore rbp
     RESTORE r11, r10, r9, r8
     ret
-END funtrace_slow_path
+    END \name
+.endm
+
+SLOW_PATH funtrace_slow_path, funtrace_own_make_room
 
 # Calls `follow` with the stack pointer in rdi, the slot in rsi and rdx, and the ring in rcx. This runs
 # twice in each call to a followed function, so it saves the vector registers by hand, which is

@@ -4,6 +4,17 @@
 .include "entries.s"
 .include "observed.s"
 
+# The library of these groups may be loaded late, or only into a plugin's scope.
+.section .rodata
+.ifdef GROUP_CXX
+.Lown_library:
+    .asciz "libstdc++.so.6"
+.endif
+.ifdef GROUP_C_CLEANUP
+.Lown_library:
+    .asciz "libgcc_s.so.1"
+.endif
+
 .macro CACHE name
     .ifndef .Lreal_\name
     .pushsection .data
@@ -66,9 +77,9 @@ find_real:
     call qword ptr [rip + dlsym@GOTPCREL]
     test rax, rax
     jnz 2f
-    .ifdef GROUP_CXX
+    .ifdef .Lown_library
     .ifdef PRELOAD
-    lea rdi, [rip + .Lcxx_library]                  # A C host has it only in a plugin's scope.
+    lea rdi, [rip + .Lown_library]
     mov esi, 1                                      # RTLD_LAZY
     call qword ptr [rip + dlopen@GOTPCREL]
     mov rdi, rax
@@ -85,10 +96,6 @@ find_real:
     RESTORE rbp, rbx
     ret
 END find_real
-
-.section .rodata
-.Lcxx_library:
-    .asciz "libstdc++.so.6"
 
 .macro VERSIONED target, name, version
     .globl funtrace_\name\().\version
@@ -150,7 +157,7 @@ END funtrace_interpose_libc
 .endif
 
 # dlsym is not safe in a signal handler, which is where siglongjmp is called from.
-.ifndef GROUP_CXX
+.ifndef .Lown_library
 .text
 .type find_all, @function
 find_all:

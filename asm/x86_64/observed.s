@@ -59,7 +59,7 @@
     \each __gxx_personality_v0, on_personality, CXXABI_1.3
     .endif
     .ifdef GROUP_C_CLEANUP
-    \each __gcc_personality_v0, on_personality
+    \each __gcc_personality_v0, on_personality, GCC_3.3.1
     .endif
 .endm
 

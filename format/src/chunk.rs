@@ -26,6 +26,7 @@ pub const SNAPINFO: Tag = *b"SNAPINFO";
 pub const SNAPORIG: Tag = *b"SNAPORIG";
 pub const SEGMENTS: Tag = *b"SEGMENTS";
 pub const CULLINGS: Tag = *b"CULLINGS";
+pub const PATCHING: Tag = *b"PATCHING";
 pub const COUNTERS: Tag = *b"COUNTERS";
 pub const FOCUSING: Tag = *b"FOCUSING";
 pub const INCIDENT: Tag = *b"INCIDENT";

@@ -17,6 +17,8 @@ pub mod layout;
 pub mod link;
 pub mod modules;
 pub mod patch;
+pub mod patch_orders;
+pub mod patched;
 pub mod record;
 pub mod registry;
 pub mod ring;

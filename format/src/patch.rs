@@ -26,6 +26,10 @@ pub const HOOK_CALL_BYTES: u64 = 6;
 pub const STATE_OFFSET: u64 = 7;
 /// The state in which a function starts.
 pub const STATE_TRACED: u8 = 0;
+/// The tool sets this. The function's next hook logs nothing, and makes its stores.
+pub const STATE_CULLED: u8 = 1;
+/// The stores have been made, or cannot be. A hook that is still called returns at once.
+pub const STATE_OFF: u8 = 2;
 
 /// No store crosses a multiple of this.
 pub const CACHE_LINE: u64 = 64;
@@ -39,6 +43,13 @@ pub struct Descriptor {
     /// The distance from this descriptor to its stores.
     pub stores: i32,
     pub store_count: u32,
+}
+
+impl Descriptor {
+    /// The function's address.
+    pub fn function(&self) -> u64 {
+        self.word % (1 << (STATE_OFFSET * u64::from(u8::BITS)))
+    }
 }
 
 /// A step in switching a function off. Threads may run while it is made, if it is made atomically.

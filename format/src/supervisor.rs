@@ -7,9 +7,11 @@ use core::ffi::CStr;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-/// Holds `SOCKET:SECRET`, and then `:follow` if every event must wait to be read.
+/// Holds `SOCKET:SECRET:`, then `follow` if every event must wait to be read, and then `:patch` if
+/// plain modules are to be patched.
 pub const VARIABLE: &CStr = c"FUNTRACE_RUN";
 pub const FOLLOW: &str = "follow";
+pub const WANTS_PATCHING: &str = ":patch";
 
 /// `SOCKET` is an abstract name, which another network namespace cannot reach. So it also names a
 /// socket in the first of these folders that can be written.
@@ -28,6 +30,8 @@ pub const REGISTER: u64 = 1;
 pub const SNAPSHOT: u64 = 2;
 /// The supervisor answers with one byte when the process has its latest scheduler events.
 pub const DRAIN: u64 = 3;
+/// A request of [`crate::patch_orders`] follows.
+pub const PATCH: u64 = 4;
 /// A process that was started without [`VARIABLE`] asks its ancestors for the value. This needs no
 /// secret, and the supervisor answers only descendants of its program.
 pub const ASK_ADDRESS: u64 = 16;

@@ -8,6 +8,7 @@ mod notice;
 pub mod patch;
 pub mod probe;
 pub mod process;
+pub mod stubs;
 pub mod supervisor;
 pub mod trace_file;
 

@@ -11,6 +11,7 @@ use crate::cull::Obstacle;
 
 use crate::incidents::Incident;
 
+use crate::stubs::PatchNotice;
 use crate::supervisor::ProcessNotice;
 
 /// Something that happened while recording. Names and paths are raw, so escape them for display.
@@ -83,6 +84,7 @@ pub enum Notice {
         after: Duration,
     },
     Watch(WatchNotice),
+    Patch(PatchNotice),
     /// A pattern of functions to drop matched none.
     UnmatchedDrop {
         pattern: String,

@@ -52,6 +52,8 @@ pub struct WipedByFork {
     pub pid: AtomicU64,
     /// Not 0 while a tool writes to the code of a module that can be unloaded. The tool sets it.
     pub code_lease: AtomicU32,
+    /// Held while a thread changes the protection of code.
+    pub writing_code: Mutex<()>,
 }
 
 /// All zeros must be its first value.
@@ -62,4 +64,5 @@ pub static WIPED_BY_FORK: PageAligned<WipedByFork> = PageAligned(WipedByFork {
     snapshot_threads: AtomicU32::new(0),
     pid: AtomicU64::new(0),
     code_lease: AtomicU32::new(0),
+    writing_code: Mutex::new(()),
 });

@@ -75,6 +75,11 @@ mod sandbox;
 // The beginning and the end of the program.
 mod startup;
 
+// Giving hooks to code that was built without them.
+mod patching;
+#[allow(unsafe_code)]
+mod unwinder;
+
 // The functions that the assembly calls.
 #[allow(unsafe_code)]
 mod exports;
@@ -82,6 +87,8 @@ mod exports;
 mod following_exports;
 #[allow(unsafe_code)]
 mod note_exports;
+#[allow(unsafe_code)]
+mod patching_exports;
 #[allow(unsafe_code)]
 mod syscall_exports;
 

@@ -10,6 +10,7 @@ use funtrace_format::chunk::{ThreadName, thread_name};
 use funtrace_format::clock::Ticks;
 use funtrace_format::follow::Following;
 use funtrace_format::modules;
+use funtrace_format::patched::listings;
 use funtrace_format::registry::{
     MAGIC, Place, ProcessMemory, Registry, RegistryHeader, RingListing,
 };
@@ -65,6 +66,19 @@ impl OwnRegistry {
         let _ = self.registry.update_modules(&modules);
         self.header().disabled_until.store(parent.header().disabled_until.load(Relaxed), Release);
         self.registry.set_cullings(&parent.header().read_cullings(parent).unwrap_or_default());
+        self.registry.add_patched(&parent.header().read_patched(parent).unwrap_or_default());
+    }
+
+    /// Adds a record to the list of patched modules, unless it is the one in force. Returns whether
+    /// it is listed.
+    pub fn list_patched(&self, record: &[u8]) -> bool {
+        let _scanning = self.scanning_modules.lock();
+        let (Some(new), Ok(list)) = (listings(record).next(), self.header().read_patched(self))
+        else {
+            return false;
+        };
+        let earlier = listings(&list).filter(|old| old.module.is_same_module(&new.module));
+        earlier.last() == Some(new) || self.registry.add_patched(record)
     }
 
     pub fn header(&self) -> &'static RegistryHeader {

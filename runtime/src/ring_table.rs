@@ -115,6 +115,8 @@ pub struct ThreadBlock {
     borrows: Cell<usize>,
     /// The size that the thread has asked for, or 0 for the default.
     pub log_buf_size: Cell<u64>,
+    /// The thread is being given a ring. That calls glibc, which may have been patched.
+    pub is_attaching: Cell<bool>,
 }
 
 /// The calling thread's block. The reference cannot leave the thread, as the block is not `Sync`.

@@ -22,9 +22,15 @@ pub fn record(kind: EventKind, address: u64, stack: u64) {
 
 /// Gives the thread a ring if it should have one and has none. Returns the process if it then has.
 pub fn attach(_blocked: &SignalsBlocked) -> Option<&'static Process> {
-    if this_thread().is_ignored() {
+    if this_thread().is_ignored() || this_thread().is_attaching.replace(true) {
         return None;
     }
+    let process = find_or_make_ring();
+    this_thread().is_attaching.set(false);
+    process
+}
+
+fn find_or_make_ring() -> Option<&'static Process> {
     let Some(process) = Process::open() else {
         this_thread().ignore();
         return None;

@@ -9,28 +9,31 @@ use std::sync::Arc;
 use anyhow::ensure;
 use funtrace_format::settings::{LOG_BUF_SIZE, LOG_BUF_SIZES};
 use funtrace_record::Notices;
-use funtrace_record::code::Modules;
+use funtrace_record::code::{Hooks, Modules};
 use funtrace_record::supervisor::modes::{
     EveryEvent, FileMode, Keep, LastMoments, Slowest, WithCulling, WithFile,
 };
 use funtrace_record::supervisor::{self, Launch, Outcome};
-use funtrace_toolchain::files::Prefix;
 
 use crate::cull_options::CullOptions;
 use crate::following::find_functions;
+use crate::patch_options::PatchOptions;
 use crate::{ending, notices, say};
 
 /// Run a program and keep its trace, however it ends
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  funtrace run -o crash.raw -- ./server --port 8080\n  \
-                        funtrace run --cull auto --slowest serve --top 3 -- ./server")]
+                        funtrace run --patch --slowest serve --top 3 -- ./server")]
 pub struct Args {
     /// The file to write; %p is the pid [default: $FUNTRACE_OUTPUT, or funtrace.raw]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Switch off the hooks of hot, tiny functions while the program runs
-    #[arg(long, value_enum, value_name = "WHEN", default_value_t)]
-    cull: Cull,
+    #[command(flatten)]
+    patch: PatchOptions,
+    /// Switch off the hooks of hot, tiny functions while the program runs [default: off, but auto
+    /// with --patch unless --whole-run or --count is given]
+    #[arg(long, value_enum, value_name = "WHEN")]
+    cull: Option<Cull>,
     #[command(flatten)]
     cull_options: CullOptions,
     /// Keep only the slowest calls to this function, with what every thread did meanwhile; repeatable
@@ -54,24 +57,24 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Cull {
     /// Whenever the overhead is over the budget
     Auto,
     /// Only what --drop names
-    #[default]
     Off,
 }
 
 impl Args {
-    fn mode(&self, notices: &Notices) -> anyhow::Result<WithCulling<WithFile>> {
+    fn mode(&self, hooks: Hooks, notices: &Notices) -> anyhow::Result<WithCulling<WithFile>> {
         let modules = Arc::new(Modules::new(notices.clone()));
         let mut choices = self.cull_options.choices();
-        let is_auto = self.cull == Cull::Auto;
+        let is_implied = self.patch.is_given() && !self.whole_run && !self.count;
+        let is_auto = self.cull.map_or(is_implied, |cull| cull == Cull::Auto);
         ensure!(is_auto || choices.budget.is_none(), "--budget needs --cull auto");
         let mode: Box<dyn FileMode> = if !self.slowest.is_empty() {
             let functions =
-                find_functions(&self.slowest, &self.command[0], &modules, &mut choices)?;
+                find_functions(&self.slowest, &self.command[0], hooks, &modules, &mut choices)?;
             Box::new(Slowest::new(functions, self.top, notices.clone()))
         } else if self.whole_run {
             Box::new(EveryEvent::new(Keep::Events, notices.clone()))
@@ -86,12 +89,14 @@ impl Args {
 
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let notices = notices::printer();
-        let mut mode = self.mode(&notices)?;
+        let preparation = self.patch.prepare(&self.command, &notices)?;
+        let mut mode = self.mode(preparation.hooks(), &notices)?;
         let launch = Launch {
             program: &self.command[0],
             arguments: &self.command[1..],
             output: self.output.as_deref(),
-            runtime_library: &Prefix::library_to_preload()?,
+            runtime_library: preparation.runtime_library.as_deref(),
+            patching: preparation.patching,
             follows_daemons: self.follow_daemons
                 || !self.slowest.is_empty()
                 || self.whole_run
@@ -117,7 +122,11 @@ impl Args {
         } else if !file.is_empty() {
             say(format_args!("wrote {path}"));
         } else if !outcome.has_failed {
-            let reason = why_nothing_was_recorded(&outcome);
+            let reason = if preparation.is_refused && outcome.traced_processes == 0 {
+                "it has no hooks".to_owned()
+            } else {
+                why_nothing_was_recorded(&outcome, self.patch.is_given())
+            };
             say(format_args!("{program} recorded nothing, so {path} was not written: {reason}"));
         }
         let lacks_calls = outcome.has_failed && !self.slowest.is_empty() && !file.is_incomplete();
@@ -128,7 +137,7 @@ impl Args {
     }
 }
 
-fn why_nothing_was_recorded(outcome: &Outcome) -> String {
+fn why_nothing_was_recorded(outcome: &Outcome, is_patched: bool) -> String {
     let name = LOG_BUF_SIZE.name.to_string_lossy();
     let size =
         std::env::var_os(&*name).and_then(|text| LOG_BUF_SIZE.parse(text.as_encoded_bytes()));
@@ -140,9 +149,10 @@ fn why_nothing_was_recorded(outcome: &Outcome) -> String {
         _ if outcome.has_left_daemon => {
             "no traced function had run when it went into the background".to_owned()
         }
+        _ if is_patched => "no patched function ran".to_owned(),
         _ if outcome.traced_processes == 0 => {
             "it is not instrumented, or ran in a sandbox that shares neither our network namespace \
-             nor /dev/shm. Compile and link it with `funtrace cc`"
+             nor /dev/shm. Add --patch, or compile and link it with `funtrace cc`"
                 .to_owned()
         }
         _ => "it is linked with the runtime, but no instrumented function ran with tracing on. \

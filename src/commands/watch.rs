@@ -6,14 +6,14 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use funtrace_record::code::Modules;
+use funtrace_record::code::{Hooks, Modules};
 use funtrace_record::supervisor::modes::{OutputOptions, Watch, WatchOptions, WithCulling};
 use funtrace_record::supervisor::{self, Launch};
-use funtrace_toolchain::files::Prefix;
 
 use crate::background_printer::BackgroundPrinter;
 use crate::cull_options::CullOptions;
 use crate::following;
+use crate::patch_options::{PatchOptions, Preparation};
 
 const DEFAULT_STALL: Duration = Duration::from_millis(100);
 
@@ -49,6 +49,8 @@ pub struct Args {
     metrics: Option<PathBuf>,
     #[command(flatten)]
     culling: CullOptions,
+    #[command(flatten)]
+    patch: PatchOptions,
     /// Watch this running process instead of starting a program
     #[arg(short, long, value_name = "PID", conflicts_with = "command")]
     pid: Option<u32>,
@@ -101,7 +103,12 @@ impl Args {
             Some(pid) => format!("/proc/{pid}/exe").into(),
             None => self.command[0].clone(),
         };
-        let functions = following::find_functions(&names, &program, &modules, &mut choices)?;
+        let preparation = match self.pid {
+            Some(_) => None,
+            None => Some(self.patch.prepare_where_needed(&self.command, &notices)?),
+        };
+        let hooks = preparation.as_ref().map_or(Hooks::Compiled, Preparation::hooks);
+        let functions = following::find_functions(&names, &program, hooks, &modules, &mut choices)?;
         let options = WatchOptions {
             over: functions.into_iter().zip(thresholds).collect(),
             stall: self.stall.or(names.is_empty().then_some(DEFAULT_STALL)),
@@ -118,13 +125,14 @@ impl Args {
         let mut mode = WithCulling::new(watch, modules, choices, true, notices.clone());
         if let Some(pid) = self.pid {
             supervisor::attach(pid, &mut mode, &notices)?;
-            return Ok(ExitCode::SUCCESS);
         }
+        let Some(preparation) = preparation else { return Ok(ExitCode::SUCCESS) };
         let launch = Launch {
             program: &program,
             arguments: &self.command[1..],
             output: None,
-            runtime_library: &Prefix::library_to_preload()?,
+            runtime_library: preparation.runtime_library.as_deref(),
+            patching: preparation.patching,
             follows_daemons: true,
         };
         let outcome = supervisor::run(&launch, &mut mode, &notices)?;

@@ -113,6 +113,10 @@ impl ModuleFacts {
         self.elf().symbol_table().is_none() && !self.binary.has_lines()
     }
 
+    pub fn is_rust(&self) -> bool {
+        String::from_utf8_lossy(self.section(".comment")).contains("rustc")
+    }
+
     /// A guess at the compiler that built it.
     pub fn compiler(&self) -> &'static str {
         let is_clang = String::from_utf8_lossy(self.section(".comment")).contains("clang");

@@ -2,6 +2,7 @@
 
 mod facts;
 mod machine;
+mod patching;
 mod program;
 
 #[cfg(target_arch = "x86_64")]

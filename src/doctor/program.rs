@@ -9,7 +9,7 @@ use funtrace_record::code::{Library, libraries};
 use which::which;
 
 use super::facts::{LinkedPart, ModuleFacts};
-use super::{Finding, Section};
+use super::{Finding, Section, patching};
 use crate::shell;
 
 const ENTRY_HOOKS: [&str; 2] = ["__cyg_profile_func_enter", "__fentry__"];
@@ -31,12 +31,38 @@ pub fn program(name: &OsStr, debug_dirs: Vec<PathBuf>) -> anyhow::Result<Vec<Sec
         }
     }
 
-    let program = Program { modules: &modules };
+    let mut sections =
+        if modules.iter().any(|module| is_instrumented(module) || module.linked_part.is_some()) {
+            built_sections(&modules)
+        } else {
+            plain_sections(&modules)
+        };
+    sections[0].findings.extend(missing.iter().map(|name| missing_library(name)));
+    Ok(sections)
+}
+
+fn plain_sections(modules: &[ModuleFacts]) -> Vec<Section> {
+    let program = &modules[0];
+    let title = program.path.display().to_string();
+    match patching::program(program) {
+        Ok(findings) if modules.len() == 1 => vec![Section { title, findings }],
+        Ok(findings) => vec![Section { title, findings }, patching::libraries(&modules[1..])],
+        Err(reason) => {
+            let what = format!("not instrumented, and it cannot be patched: {reason:#}");
+            vec![Section {
+                title,
+                findings: vec![Finding::problem(what, rebuild_command(program))],
+            }]
+        }
+    }
+}
+
+fn built_sections(modules: &[ModuleFacts]) -> Vec<Section> {
+    let program = Program { modules };
     let (traced, plain): (Vec<_>, Vec<_>) =
         modules[1..].iter().partition(|module| is_instrumented(module));
     let mut sections: Vec<_> =
         [&modules[0]].into_iter().chain(traced).map(|module| program.examine(module)).collect();
-    sections[0].findings.extend(missing.iter().map(|name| missing_library(name)));
     let plain = plain.iter().filter(|module| module.linked_part != Some(LinkedPart::Runtime));
     let names: Vec<_> = plain.map(|module| module.file_name()).collect();
     if !names.is_empty() {
@@ -44,7 +70,7 @@ pub fn program(name: &OsStr, debug_dirs: Vec<PathBuf>) -> anyhow::Result<Vec<Sec
         sections
             .push(Section { title: "Other libraries".into(), findings: vec![Finding::good(what)] });
     }
-    Ok(sections)
+    sections
 }
 
 /// A program with its libraries.

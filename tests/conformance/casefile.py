@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 GROUPS = ("core", "exact", "survive", "crash")
-CONFIGS = ("gcc-pg", "gcc-finstrument", "clang-finstrument", "clang-xray")
+COMPILED = ("gcc-pg", "gcc-finstrument", "clang-finstrument", "clang-xray")
+PATCHED = ("gcc-patch", "clang-patch")
+CONFIGS = COMPILED + PATCHED
 PART_KINDS = ("traced", "untraced", "library", "plugin")
 SUPERVISED_TRACE = "last.raw"
 # Expectation keyword -> (fewest, most) arguments.
@@ -120,6 +122,10 @@ def add_directive(case: Case, keyword: str, args: list[str]) -> None:
         case.group = args[0]
     elif keyword == "configs" and args and set(args) <= set(CONFIGS):
         case.configs = args
+    elif keyword == "compiled":
+        case.configs = [config for config in case.configs if config in COMPILED]
+    elif keyword == "except" and args and args[0] in CONFIGS:
+        case.configs = [config for config in case.configs if config != args[0]]
     elif keyword == "flags":
         case.flags += args
     elif keyword == "link":

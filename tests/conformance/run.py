@@ -29,6 +29,8 @@ from traces import Failure
 JOBS = 2
 TOOL_TIMEOUT_S = 60.0
 BASE_FLAGS = ["-O2", "-g", "-pthread"]
+HERE = Path(__file__).resolve().parent
+PLAIN_FLAGS = [f"-I{HERE}/plain", f"-I{HERE}/../../include"]
 COMPILERS = {"gcc": ("gcc", "g++"), "clang": ("clang", "clang++")}
 
 
@@ -42,6 +44,10 @@ class Job:
     folder: Path
     timeout: float
     commands: list[str] = field(default_factory=list)
+
+    @property
+    def is_patched(self) -> bool:
+        return self.config in casefile.PATCHED
 
     def execute(
         self,
@@ -87,8 +93,10 @@ class Job:
         family, mode = self.config.split("-")
         link = ["--link", self.case.link] if self.case.link else []
         wrapper = [str(self.tools / "funtrace"), "cc", "--mode", mode, *link] if traced else []
-        compiler = COMPILERS[family][cxx]
-        self.execute([*wrapper, compiler, *BASE_FLAGS, *self.case.flags, *inputs, "-o", output])
+        compiler = [*wrapper, COMPILERS[family][cxx]]
+        if self.is_patched:
+            compiler = [COMPILERS[family][cxx], *PLAIN_FLAGS]
+        self.execute([*compiler, *BASE_FLAGS, *self.case.flags, *inputs, "-o", output])
         return output
 
     def build(self) -> None:
@@ -116,18 +124,40 @@ class Job:
         ftrace = "FUNTRACE_FTRACE_EVENTS_IN_BUF"
         env[ftrace] = os.environ.get(ftrace, "0")
         command = ["./prog"]
-        if self.case.supervised:
-            funtrace = str(self.tools / "funtrace")
-            command = [funtrace, "run", "-o", casefile.SUPERVISED_TRACE, "--", *command]
+        options = ["-o", casefile.SUPERVISED_TRACE] if self.case.supervised else []
+        if self.is_patched:
+            options += ["--patch", "--cull", "off"]
+        if options:
+            command = [str(self.tools / "funtrace"), "run", *options, "--", *command]
         env |= self.case.env
         stdout, stderr = self.execute(command, self.case.exit_code, self.timeout, env)
         if stdout:
             raise Failure(f"something was printed on stdout: {stdout[:200]!r}")
         stderr = [line for line in stderr if "invariant TSC" not in line]
+        if self.is_patched:
+            own_lines = ("funtrace: patched ", *(() if self.case.supervised else ("funtrace: wrote ",)))
+            stderr = [line for line in stderr if not line.startswith(own_lines)]
         if (globs := self.case.stderr) is not None and (
             len(globs) != len(stderr) or not all(map(traces.glob_matches, globs, stderr))
         ):
             raise Failure("\n".join(["stderr is not as expected:", *stderr[:20]]))
+
+    def hidden(self) -> list[str]:
+        """The globs of the calls to drop. Patching does not spare what a case marks as untraced."""
+        if not self.is_patched:
+            return self.case.hide
+        modules = ["prog", *(library.name for library in self.folder.glob("*.so"))]
+        symbols, _ = self.execute(["objdump", "--syms", "--demangle", *modules])
+        names = re.findall(r" F untraced\s+\w+\s+(?:\.hidden )?(.*)", symbols.decode())
+        files = [part.name for kind, part in self.case.parts if kind == "untraced"]
+        # gcc moves a clone out of its section, and glibc has `atexit` linked into the program.
+        others = ["make_fiber*", "atexit*"]
+        return [
+            *self.case.hide,
+            *others,
+            *(f"{name} (*" for name in names),
+            *(f"*/{file}:*" for file in files),
+        ]
 
     def check(self, section: Section) -> list[str]:
         files = sorted(self.folder.glob(section.files))
@@ -140,7 +170,7 @@ class Job:
             where = " ".join(args)
             output, _ = self.execute([str(self.tools / "funtrace-decode"), *args])
             try:
-                threads = traces.parse(output, self.case.hide)
+                threads = traces.parse(output, self.hidden())
             except Failure as failure:
                 problems.append(f"{where}: {failure}")
                 continue
@@ -173,7 +203,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[tuple[Case, str]]]:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--bin", type=Path, required=True, metavar="DIR", help="holds funtrace and funtrace-decode")
-    add("--cases", type=Path, default=Path(__file__).parent / "cases", metavar="DIR")
+    add("--cases", type=Path, default=HERE / "cases", metavar="DIR")
     add("--group", action="append", choices=casefile.GROUPS)
     add("--config", action="append", choices=casefile.CONFIGS)
     add("--timeout", type=float, default=20.0, metavar="SECONDS", help="per program (default 20)")

@@ -38,6 +38,16 @@ fn clang_finstrument() {
 }
 
 #[test]
+fn gcc_patch() {
+    conforms("gcc-patch");
+}
+
+#[test]
+fn clang_patch() {
+    conforms("clang-patch");
+}
+
+#[test]
 fn clang_xray() {
     conforms("clang-xray");
 }

@@ -21,7 +21,7 @@ fn each_fault_is_the_only_problem_named() {
         "void __cyg_profile_func_enter(void) {} void __cyg_profile_func_exit(void) {}",
     );
     for (build, cause) in [
-        ("gcc -g waiter.c", "not instrumented: no function calls a hook"),
+        ("gcc -g -static waiter.c", "not instrumented, and it cannot be patched"),
         ("gcc -g -c waiter.c; funtrace cc gcc waiter.o", "compiled without it"),
         ("gcc -g -pg waiter.c", "plain -pg, which calls gprof's mcount"),
         ("gcc -g -pg -static waiter.c", "plain -pg, which calls gprof's mcount"),
@@ -79,9 +79,11 @@ fn the_commands_that_it_gives_work() {
         return;
     }
     let sandbox = sources();
-    for (build, then) in
-        [("gcc -g -pg", "; funtrace run -- ./a.out"), ("gcc -g -finstrument-functions", "")]
-    {
+    for (build, then) in [
+        ("gcc -g", ""),
+        ("gcc -g -pg", "; funtrace run -- ./a.out"),
+        ("gcc -g -finstrument-functions", ""),
+    ] {
         let report = diagnosis(&sandbox, &format!("rm -f funtrace.raw; {build} waiter.c"));
         let command = report.split_once("$ ").unwrap().1.lines().next().unwrap();
         sandbox.shell(&(command.replace("SOURCES", "waiter.c") + then)).succeeds();

@@ -18,6 +18,7 @@ mod names;
 mod notes;
 mod ordinary_user;
 mod outputs;
+mod patching;
 mod plugins;
 mod probing;
 mod profiles;

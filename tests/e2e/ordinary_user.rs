@@ -40,7 +40,7 @@ fn home_with_copies() -> Sandbox {
     let home = Sandbox::new();
     let mut copy = home.command("cp");
     copy.args([binaries().join("funtrace"), binaries().join("funtrace-decode")]);
-    copy.args(["-r", &repository_file("tests"), "."]).succeeds();
+    copy.args(["-r", &repository_file("tests"), &repository_file("include"), "."]).succeeds();
     home.command("cp").arg(env::current_exe().unwrap()).arg("e2e").succeeds();
     home.command("chown").args(["-R", &format!("{NOBODY}:{NOBODY}"), "."]).succeeds();
     home
@@ -104,6 +104,11 @@ fn watch() {
         "watch::",
         &["::deployments::", "::long_runs::", "any_link_mode", "a_hang_gets", "no_stall"],
     );
+}
+
+#[test]
+fn patching() {
+    rerun("patching::modules::", &["its_plugins_and_its_workers"]);
 }
 
 #[test]

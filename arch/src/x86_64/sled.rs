@@ -45,6 +45,12 @@ impl Patch {
     }
 }
 
+impl AsRef<[u8]> for Patch {
+    fn as_ref(&self) -> &[u8] {
+        self.bytes()
+    }
+}
+
 impl Sled {
     /// A start for the sled that does what the compiler's did, and that [`Sled::patch`] refuses.
     pub fn disarmed(&self) -> [u8; 2] {

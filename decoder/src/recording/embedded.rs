@@ -24,6 +24,9 @@ pub struct EmbeddedFunction {
     pub source: Option<(String, u32)>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub thunk: bool,
+    /// Its name is only its address.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unnamed: bool,
     /// The offsets in the module's file of the addresses that the events have.
     pub offsets: Vec<u64>,
 }

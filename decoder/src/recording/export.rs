@@ -108,6 +108,8 @@ pub fn write_names(
             },
         );
     }
+    // These warnings are for whoever reads the file, who needs the names in them.
+    functions.patching_warnings();
     for module in functions.to_embed() {
         write_chunk(out, chunk::FUNCNAME, &serde_json::to_vec(&module)?)?;
     }

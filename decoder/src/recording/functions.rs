@@ -11,9 +11,10 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::embedded::{EmbeddedFunction, EmbeddedModule};
-use super::parse::{Contents, Snapshot};
+use super::parse::Contents;
+use super::patched::LeftOut;
 use crate::rebuild::{Callee, Naming};
-use crate::symbols::{self, Binary, CallSite, FileAddress, Search, hex};
+use crate::symbols::{self, Binary, CallSite, FileAddress, HookPlace, Search, hex};
 use crate::trace::{Function, FunctionId, SourceLine};
 
 struct Module {
@@ -25,6 +26,8 @@ struct Module {
     embedded: FxHashMap<u64, EmbeddedFunction>,
     /// By file offset: those that were embedded, and those that have been asked for.
     call_sites: Mutex<BTreeMap<u64, CallSite>>,
+    /// `None` unless it was patched.
+    left_out: Option<LeftOut>,
     binary: OnceLock<Result<Arc<Binary>, symbols::Error>>,
 }
 
@@ -94,23 +97,31 @@ impl<'a> Functions<'a> {
         }
         let mut modules = Vec::new();
         let mut positions = FxHashMap::default();
-        for segment in contents.snapshots.iter().flat_map(Snapshot::segments) {
-            positions.entry((segment.path, segment.build_id)).or_insert_with(|| {
-                let path = String::from_utf8_lossy(segment.path).into_owned();
-                let (embedded, call_sites) =
-                    embedded.remove(&(path.clone(), hex(segment.build_id))).unwrap_or_default();
-                let build_id = segment.build_id.to_vec();
-                let file = OsStr::from_bytes(segment.path).into();
-                modules.push(Module {
-                    path,
-                    file,
-                    build_id,
-                    embedded,
-                    call_sites: call_sites.into(),
-                    binary: OnceLock::new(),
+        let segments = contents.snapshots.iter().flat_map(|snapshot| {
+            snapshot.segments().into_iter().map(move |segment| (snapshot, segment))
+        });
+        for (snapshot, segment) in segments {
+            let position =
+                *positions.entry((segment.path, segment.build_id)).or_insert_with(|| {
+                    let path = String::from_utf8_lossy(segment.path).into_owned();
+                    let (embedded, call_sites) =
+                        embedded.remove(&(path.clone(), hex(segment.build_id))).unwrap_or_default();
+                    let build_id = segment.build_id.to_vec();
+                    let file = OsStr::from_bytes(segment.path).into();
+                    modules.push(Module {
+                        path,
+                        file,
+                        build_id,
+                        embedded,
+                        call_sites: call_sites.into(),
+                        left_out: None,
+                        binary: OnceLock::new(),
+                    });
+                    modules.len() - 1
                 });
-                modules.len() - 1
-            });
+            if let Some(LeftOut { offsets }) = LeftOut::of(snapshot, &segment) {
+                modules[position].left_out.get_or_insert_default().offsets.extend(offsets);
+            }
         }
         Functions { search, modules, positions, interned: Mutex::default() }
     }
@@ -132,7 +143,11 @@ impl<'a> Functions<'a> {
 
     pub fn in_module(&self, module: usize, offset: u64) -> Callee {
         if let Some(function) = self.modules[module].embedded.get(&offset) {
-            let naming = if function.thunk { Naming::Thunk } else { Naming::Symbol };
+            let naming = match function {
+                EmbeddedFunction { thunk: true, .. } => Naming::Thunk,
+                EmbeddedFunction { unnamed: true, .. } => Naming::None,
+                _ => Naming::Symbol,
+            };
             return self.intern(
                 Key::Symbol { module, start: function.address },
                 naming,
@@ -162,7 +177,12 @@ impl<'a> Functions<'a> {
         }
         let binary = self.binary(module)?;
         let last_byte = binary.address_at_offset(offset.checked_sub(1)?)?;
-        let site = binary.call_site(FileAddress(last_byte.0.checked_add(1)?))?;
+        let mut site = binary.call_site(FileAddress(last_byte.0.checked_add(1)?))?;
+        if let Some(left_out) = &self.modules[module].left_out
+            && !left_out.offsets.contains(&offset.wrapping_add_signed(site.start))
+        {
+            site.hooks = Some(HookPlace::OutsideFrame);
+        }
         self.modules[module].call_sites().insert(offset, site);
         Some(site)
     }
@@ -209,9 +229,11 @@ impl<'a> Functions<'a> {
             return function.clone();
         }
         // Debug information may have turned up since the names were embedded.
+        let knows_more =
+            |binary: &Binary| binary.has_lines() || found.callee.naming == Naming::None;
         let binary = self.binary(module).filter(|binary| {
             matches!(found.key, Key::Symbol { .. })
-                && (embedded.is_none() || (binary.build_id().is_some() && binary.has_lines()))
+                && (embedded.is_none() || (binary.build_id().is_some() && knows_more(binary)))
         });
         binary.map(|binary| binary.describe(FileAddress(address))).or(embedded).unwrap_or_else(
             || {
@@ -230,13 +252,15 @@ impl<'a> Functions<'a> {
         self.interned().found.par_iter().map(|found| self.describe(found)).collect()
     }
 
-    /// What a file must carry to name every function found that has a name.
+    /// What a file must carry to name every function found. Those that have no name are needed only
+    /// in a patched module, where each has a known start.
     pub fn to_embed(&self) -> Vec<EmbeddedModule> {
         let descriptions = self.describe_all();
         let mut modules: Vec<_> = self.modules.iter().map(Module::to_embed).collect();
         for (found, function) in self.interned().found.iter().zip(descriptions) {
             let Key::Symbol { module, start } = found.key else { continue };
-            if found.callee.naming == Naming::None {
+            let unnamed = found.callee.naming == Naming::None && function.name.contains("+0x");
+            if found.callee.naming == Naming::None && self.modules[module].left_out.is_none() {
                 continue;
             }
             modules[module].functions.push(EmbeddedFunction {
@@ -244,6 +268,7 @@ impl<'a> Functions<'a> {
                 address: start,
                 source: function.source.map(|source| (source.file, source.line)),
                 thunk: found.callee.naming == Naming::Thunk,
+                unnamed,
                 offsets: found.offsets.iter().copied().collect(),
             });
         }
@@ -253,6 +278,32 @@ impl<'a> Functions<'a> {
         }
         modules.retain(|module| !module.functions.is_empty() || !module.call_sites.is_empty());
         modules
+    }
+
+    /// What the patched modules that have been used so far lack. This finds a few more functions.
+    pub fn patching_warnings(&self) -> Vec<String> {
+        let mut has_unnamed = BTreeMap::new();
+        for found in &self.interned().found {
+            if let Key::Symbol { module, .. } = found.key {
+                *has_unnamed.entry(module).or_default() |= found.callee.naming == Naming::None;
+            }
+        }
+        let mut warnings = Vec::new();
+        for (module, has_unnamed) in has_unnamed {
+            let Module { path, left_out: Some(left_out), .. } = &self.modules[module] else {
+                continue;
+            };
+            let name = |offset| self.describe_one(self.in_module(module, offset).id).name;
+            let names: Vec<_> = left_out.shown().map(name).collect();
+            warnings.extend(left_out.warning(path, &names));
+            if has_unnamed && !self.binary(module).is_some_and(Binary::has_lines) {
+                warnings.push(format!(
+                    "{path} is stripped, so some of its functions are shown as addresses; \
+                     `funtrace doctor` on it says what would bring their names"
+                ));
+            }
+        }
+        warnings
     }
 
     /// Why some functions are shown as addresses.

@@ -14,6 +14,7 @@ mod functions;
 mod join;
 mod older_calls;
 mod parse;
+mod patched;
 mod ring_copy;
 mod select;
 #[cfg(test)]

@@ -189,6 +189,7 @@ pub fn build<T: Send>(
         followed_call::restore(thread, focus.function, scale.nanos(start), incident);
     }
     trace.counts = counts.into_iter().collect();
+    trace.warnings.extend(functions.patching_warnings());
     trace.functions = functions.describe_all();
     let probings = contents.snapshots.iter().map(|snapshot| snapshot.chunk(chunk::PROBINGS));
     probe::add_to_trace(&mut trace, probings, |time| scale.nanos(time), &search.substitutions);

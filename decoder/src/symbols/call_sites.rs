@@ -153,8 +153,10 @@ fn unwind_rules(elf: &Elf, address: u64) -> Option<UnwindRules> {
         }
         None => frames.fde_for_address(&bases, address, EhFrame::cie_from_offset),
     };
+    // The stub of a patched function is described as a signal frame, and is not a caller.
+    let entry = entry.ok().filter(|entry| !entry.is_signal_trampoline())?;
     let mut context = UnwindContext::new();
-    let row = entry.ok()?.unwind_info_for_address(&frames, &bases, &mut context, address).ok()?;
+    let row = entry.unwind_info_for_address(&frames, &bases, &mut context, address).ok()?;
     let frame_end = match *row.cfa() {
         CfaRule::RegisterAndOffset { register: cpu::STACK_POINTER, offset } => {
             FrameEnd::AboveStackPointer(offset)

@@ -131,7 +131,7 @@ impl ElfFile {
         self.parse().is_some_and(|elf| debug_section(&elf, ".debug_line").is_some())
     }
 
-    pub fn debug_section(&self, name: &str) -> Option<Section> {
+    pub(super) fn debug_section(&self, name: &str) -> Option<Section> {
         let elf = self.parse()?;
         let section = debug_section(&elf, name)?;
         let stored = section.compressed_file_range().ok()?;
@@ -146,8 +146,12 @@ impl ElfFile {
         Some(Section::InFile(stored.offset as usize..end as usize))
     }
 
+    pub fn address_at_offset(&self, file_offset: u64) -> Option<FileAddress> {
+        self.segments().iter().find_map(|segment| segment.address_at_offset(file_offset))
+    }
+
     /// The loaded segments, at the offsets that they have in the binary itself.
-    pub fn segments(&self) -> Vec<Segment> {
+    pub(super) fn segments(&self) -> Vec<Segment> {
         let headers = self.parse().map(|elf| elf.elf_program_headers()).unwrap_or_default();
         let loads = headers.iter().filter(|header| header.p_type(LittleEndian) == elf::PT_LOAD);
         let code_removed = loads.clone().any(|header| {

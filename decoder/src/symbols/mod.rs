@@ -27,7 +27,8 @@ pub use call_sites::{CallSite, FrameEnd, HookPlace};
 pub use debuginfod::Debuginfod;
 pub use demangle::{demangle, is_thunk};
 use dwarf::{DebugInfo, DwarfFiles};
-use elf::{ElfFile, Segment};
+pub use elf::ElfFile;
+use elf::Segment;
 pub use inlining::{InlinedCall, Inlining};
 pub use search::Search;
 pub use substitutions::Substitutions;
@@ -167,8 +168,12 @@ impl Binary {
     /// `strip -x` removes the local symbols and leaves DWARF.
     fn name_without_symbol(&self, start: FileAddress) -> String {
         let name = self.debug_info().function_name(self.dwarf_files(), start);
-        let module = self.path.file_name().unwrap_or_default().display();
-        name.map_or_else(|| format!("{module}+{:#x}", start.0), demangle)
+        name.map_or_else(|| self.address_name(start), demangle)
+    }
+
+    /// What a function that has no name is called.
+    pub fn address_name(&self, start: FileAddress) -> String {
+        format!("{}+{:#x}", self.path.file_name().unwrap_or_default().display(), start.0)
     }
 
     fn dwarf_files(&self) -> DwarfFiles<'_> {

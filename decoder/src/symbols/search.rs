@@ -57,7 +57,7 @@ impl Search {
     }
 
     /// The binary that a process had mapped from `path`. Failing that, a copy or its debug file.
-    pub(super) fn binary(&self, path: &Path, build_id: Option<&[u8]>) -> Result<ElfFile, Error> {
+    pub fn binary(&self, path: &Path, build_id: Option<&[u8]>) -> Result<ElfFile, Error> {
         let mut files = self.open_all(possible_spellings(path));
         let found = match build_id {
             None => files.next(),

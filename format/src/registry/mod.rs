@@ -26,6 +26,7 @@ pub const MAGIC: [u8; 8] = *b"FUNTRREG";
 pub const MAX_RINGS: usize = 1 << 16;
 pub const MAX_CULLINGS: usize = 1 << 15;
 pub const MODULE_TABLE_BYTES: usize = 1 << 18;
+pub const PATCH_LIST_BYTES: usize = 1 << 20;
 pub const COMMAND_LINE_BYTES: usize = 2048;
 /// A mapping that is smaller than this holds no registry.
 pub const MIN_REGISTRY_BYTES: u64 = 1 << 16;
@@ -120,6 +121,9 @@ pub struct RegistryHeader {
     pub entry_point: u64,
     /// When the program last switched tracing back on. It is [`Ticks::NEVER`] while tracing is off.
     pub disabled_until: AtomicU64,
+    /// Where the list of [`crate::patched`] is, and how many of its bytes are in use.
+    patch_list: Table,
+    pub patch_list_length: AtomicU64,
 }
 
 /// The [`Place`] of a ring. The listing is free while its address is 0.
@@ -144,6 +148,7 @@ pub struct Registry {
     pub following: Following,
     /// Written by whoever patches the process.
     cullings: [[AtomicU64; size_of::<Culling>() / size_of::<u64>()]; MAX_CULLINGS],
+    patch_list: [AtomicU64; PATCH_LIST_BYTES / size_of::<u64>()],
 }
 
 impl Registry {
@@ -157,6 +162,20 @@ impl Registry {
         header.culling_table = Table::new(offset_of!(Registry, cullings), MAX_CULLINGS);
         header.following_offset = offset_of!(Registry, following) as u64;
         header.unload_log = Table::new(offset_of!(Registry, unloads), UNLOAD_LOG_BYTES);
+        header.patch_list = Table::new(offset_of!(Registry, patch_list), PATCH_LIST_BYTES);
+    }
+
+    /// Appends whole records to the list of patched modules, and returns whether there was room.
+    /// Only one thread may do so at a time.
+    pub fn add_patched(&self, records: &[u8]) -> bool {
+        let used = self.header.patch_list_length.load(Relaxed) as usize;
+        let free = self.patch_list.get(used / size_of::<u64>()..).unwrap_or_default();
+        let has_room = records.len() <= size_of_val(free);
+        if has_room {
+            store_words(free, records);
+            self.header.patch_list_length.store((used + records.len()) as u64, Release);
+        }
+        has_room
     }
 
     /// Makes the loaded segments of `table` the module table, and adds its others to the log. Only
@@ -261,6 +280,16 @@ impl RegistryHeader {
     pub fn read_cullings(&self, process: &impl ProcessMemory) -> Result<Vec<Culling>, OutOfMemory> {
         let count = (self.culling_count.load(Acquire) as usize).min(self.culling_capacity());
         self.read_items(process, self.culling_offset(0), count)
+    }
+
+    /// The list of [`crate::patched`], as long as it was when this header was copied.
+    pub fn read_patched(&self, process: &impl ProcessMemory) -> Result<Vec<u8>, OutOfMemory> {
+        let length = self.patch_list_length.load(Acquire) as usize;
+        self.read_items(
+            process,
+            self.patch_list.offset_of(0),
+            length.min(self.patch_list.capacity()),
+        )
     }
 
     /// Whether a segment may have been left out of the module table for lack of room.

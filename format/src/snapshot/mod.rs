@@ -29,6 +29,8 @@ pub struct Snapshot {
     pub threads: Vec<RingExcerpt>,
     pub modules: Vec<u8>,
     pub cullings: Vec<Culling>,
+    /// The list of [`crate::patched`].
+    pub patched: Vec<u8>,
     /// Empty unless the caller has read them.
     pub stacks: Stacks,
     /// Empty until [`Snapshot::with_schedule`].
@@ -105,10 +107,21 @@ impl Snapshot {
         threads.dedup_by_key(|thread| thread.serial);
         let modules = modules::as_of(header.read_modules(process)?, taken)?;
         let cullings = header.read_cullings(process)?;
+        let patched = header.read_patched(process)?;
         let schedule = schedule::SchedExcerpt::default();
         let origin = Origin::new(&header.stamp, header.entry_point, &modules)?;
         let stacks = Stacks::default();
-        Ok(Some(Snapshot { header, taken, origin, threads, modules, cullings, stacks, schedule }))
+        Ok(Some(Snapshot {
+            header,
+            taken,
+            origin,
+            threads,
+            modules,
+            cullings,
+            patched,
+            stacks,
+            schedule,
+        }))
     }
 
     /// Adds the scheduler events of a stretch of time, and the threads' states at its start.
@@ -168,6 +181,9 @@ impl Snapshot {
         chunk::write(out, chunk::SEGMENTS, &self.modules[..])?;
         if !self.cullings.is_empty() {
             chunk::write(out, chunk::CULLINGS, &self.cullings[..])?;
+        }
+        if !self.patched.is_empty() {
+            chunk::write(out, chunk::PATCHING, &self.patched[..])?;
         }
         shortfalls::write_warnings(self, out)?;
         self.schedule.write(out)?;

@@ -14,7 +14,7 @@ use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, ObjectSymb
 use object::{RelocationFlags, RelocationTarget, SectionKind, elf};
 
 use super::layout::{HOOKS, Hook, Layout, Region};
-use super::{Code, Function, Sites, cpu};
+use super::{Code, Function, Hooks, Sites, cpu};
 
 type Elf<'a> = ElfFile64<'a, LE>;
 
@@ -30,6 +30,14 @@ pub struct Module {
 impl Module {
     /// Returns `None` for a file that calls no hooks.
     pub fn open(path: &Path, build_id: Option<&[u8]>) -> anyhow::Result<Option<Module>> {
+        Module::open_with(path, build_id, Hooks::Compiled)
+    }
+
+    pub fn open_with(
+        path: &Path,
+        build_id: Option<&[u8]>,
+        hooks: Hooks,
+    ) -> anyhow::Result<Option<Module>> {
         let name = || path.display().to_string();
         let file = std::fs::File::open(path).with_context(name)?;
         // SAFETY: as with any mapped input, cutting the file short meanwhile ends us with SIGBUS.
@@ -40,7 +48,7 @@ impl Module {
             .with_context(name)?;
         let tables = entry_tables(&elf);
         let mut layout = find_hooks(&elf, &tables);
-        if layout.hook_pointers.is_empty() {
+        if layout.hook_pointers.is_empty() && hooks == Hooks::Compiled {
             return Ok(None);
         }
         let binary = Binary::open_path(path, build_id, &Search::default())?;
@@ -50,7 +58,7 @@ impl Module {
                 .function_mut(owner.0)
                 .add(symbol.name, symbol.start.0..symbol.start.0.saturating_add(symbol.size));
         }
-        if elf.symbol_table().is_none() {
+        if elf.symbol_table().is_none() || hooks == Hooks::Patched {
             add_nameless_functions(&mut layout, &elf, &binary);
         }
         let mut tables = tables.iter().map(|(_, table)| table);
@@ -68,6 +76,14 @@ impl Module {
     pub fn sites(&self, function: &Function) -> Sites {
         self.code.sites(self.binary.data(), function)
     }
+}
+
+/// Whether a file was linked for funtrace, or calls hooks that another module is to define.
+pub fn calls_hooks(data: &[u8]) -> bool {
+    let Ok(elf) = Elf::parse(data) else { return false };
+    let mut imports = elf.dynamic_symbols().filter(|symbol| symbol.is_undefined());
+    !entry_tables(&elf).is_empty()
+        || imports.any(|symbol| symbol.name().ok().and_then(Hook::named).is_some())
 }
 
 /// Everything in a layout but its functions.
@@ -175,7 +191,14 @@ fn add_nameless_functions(layout: &mut Layout, elf: &Elf, binary: &Binary) {
                 binary.function_at(FileAddress(address)).filter(|symbol| symbol.start.0 == address);
             let size = part.map_or(0, |symbol| symbol.size);
             if size > 0 {
-                layout.function_mut(address).add("", address..address.saturating_add(size));
+                let function = layout.function_mut(address);
+                let is_named = !function.symbols.is_empty();
+                let name = if is_named {
+                    String::new()
+                } else {
+                    binary.address_name(FileAddress(address))
+                };
+                function.add(&name, address..address.saturating_add(size));
             }
             address = address.saturating_add(size.max(1));
         }

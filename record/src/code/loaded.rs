@@ -6,8 +6,10 @@ use std::sync::Arc;
 use funtrace_decoder::symbols::FileAddress;
 use funtrace_format::clock::Ticks;
 use funtrace_format::modules::{Segment, segments};
+use funtrace_format::patched::listing_of;
 
-use super::{Function, Module, Modules};
+use super::patched::PatchedFunctions;
+use super::{Function, Hooks, Module, Modules};
 
 /// A segment of a module's code in a process.
 #[derive(Clone)]
@@ -20,6 +22,8 @@ pub struct Loaded {
     /// When it was found to be unloaded itself, or `Ticks::NEVER`.
     pub gone: Ticks,
     pub module: Arc<Module>,
+    /// `None` if its hooks come from the compiler.
+    pub patched: Option<Arc<PatchedFunctions>>,
 }
 
 impl Loaded {
@@ -61,10 +65,22 @@ impl Loaded {
     }
 }
 
-/// The instrumented segments of a module table that were still there at `time`.
-pub fn loaded_since(table: &[u8], time: Ticks, modules: &Modules, pid: u32) -> Vec<Loaded> {
+/// What a process's registry says about its code.
+#[derive(Default, PartialEq, Eq)]
+pub struct CodeTables {
+    /// The module table.
+    pub modules: Vec<u8>,
+    /// The list of patched modules.
+    pub patched: Vec<u8>,
+}
+
+/// The instrumented segments that were still there at `time`.
+pub fn loaded_since(tables: &CodeTables, time: Ticks, modules: &Modules, pid: u32) -> Vec<Loaded> {
+    let table = &tables.modules;
     let loaded = segments(table).filter(|segment| segment.gone >= time).filter_map(|segment| {
-        let module = modules.get(segment.path, segment.build_id, pid)?;
+        let listing = listing_of(&tables.patched, &segment);
+        let hooks = if listing.is_some() { Hooks::Patched } else { Hooks::Compiled };
+        let module = modules.get(segment.path, segment.build_id, pid, hooks)?;
         let bias =
             segment.start.wrapping_sub(module.binary.address_at_offset(segment.file_offset)?.0);
         let earlier = segments(table).filter(|old| {
@@ -77,6 +93,7 @@ pub fn loaded_since(table: &[u8], time: Ticks, modules: &Modules, pid: u32) -> V
             since,
             gone: segment.gone,
             module,
+            patched: listing.map(|listing| Arc::new(PatchedFunctions::new(listing.module))),
         })
     });
     loaded.collect()
@@ -85,19 +102,21 @@ pub fn loaded_since(table: &[u8], time: Ticks, modules: &Modules, pid: u32) -> V
 /// The instrumented segments that one process has at present.
 #[derive(Default)]
 pub struct LoadedCode {
-    table: Vec<u8>,
+    tables: CodeTables,
     segments: Vec<Loaded>,
 }
 
 impl LoadedCode {
-    /// Takes a new module table, and returns the segments that were not there before.
-    pub fn update(&mut self, table: Vec<u8>, modules: &Modules, pid: u32) -> Vec<Loaded> {
-        if table == self.table {
+    /// Takes new tables, and returns the segments that were not there before.
+    pub fn update(&mut self, tables: CodeTables, modules: &Modules, pid: u32) -> Vec<Loaded> {
+        if tables == self.tables {
             return Vec::new();
         }
-        let old =
-            std::mem::replace(&mut self.segments, loaded_since(&table, Ticks::NEVER, modules, pid));
-        self.table = table;
+        let old = std::mem::replace(
+            &mut self.segments,
+            loaded_since(&tables, Ticks::NEVER, modules, pid),
+        );
+        self.tables = tables;
         self.segments
             .iter()
             .filter(|new| !old.iter().any(|old| old.is_same_as(new)))

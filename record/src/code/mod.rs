@@ -6,6 +6,7 @@ mod libraries;
 mod linked;
 mod loaded;
 mod modules;
+mod patched;
 mod relocatable;
 mod shape;
 mod site;
@@ -25,9 +26,9 @@ pub use census::Census;
 pub use layout::Function;
 use layout::{Hook, Layout};
 pub use libraries::{Library, libraries};
-pub use linked::Module;
-pub use loaded::{Loaded, LoadedCode, loaded_since};
-pub use modules::Modules;
+pub use linked::{Module, calls_hooks};
+pub use loaded::{CodeTables, Loaded, LoadedCode, loaded_since};
+pub use modules::{Hooks, Modules};
 pub use relocatable::ObjectFile;
 pub use shape::Shape;
 pub use site::Site;
@@ -152,7 +153,7 @@ impl Code {
 }
 
 impl Function {
-    /// The name as traces show it. It is empty if the function has no symbol.
+    /// The name as traces show it.
     pub fn name(&self) -> String {
         self.symbols.first().map(|symbol| demangle(symbol)).unwrap_or_default()
     }

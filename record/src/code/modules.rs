@@ -10,6 +10,7 @@ use funtrace_decoder::symbols::Binary;
 use rustc_hash::FxHashMap;
 
 use super::Module;
+use crate::stubs::is_stub_object;
 use crate::{Notice, Notices};
 
 /// Beyond this many, the modules that no process uses any more are forgotten, the stalest first.
@@ -18,7 +19,15 @@ const MAX_UNUSED: usize = 64;
 const MAX_UNINSTRUMENTED: usize = 4096;
 
 /// A path, and what tells this file from others that were there: its build-id, or else its time.
-type FileKey = (Vec<u8>, Vec<u8>, Option<SystemTime>);
+type FileKey = (Vec<u8>, Vec<u8>, Option<SystemTime>, Hooks);
+
+/// Where a module's hooks come from.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Hooks {
+    /// From the compiler, if it has any.
+    Compiled,
+    Patched,
+}
 
 #[derive(Default)]
 struct Entry {
@@ -55,10 +64,11 @@ impl Modules {
     }
 
     /// The module that process `pid` has loaded from `path`, if it is instrumented and can be read.
-    pub fn get(&self, path: &[u8], build_id: &[u8], pid: u32) -> Option<Arc<Module>> {
+    pub fn get(&self, path: &[u8], build_id: &[u8], pid: u32, hooks: Hooks) -> Option<Arc<Module>> {
         let file = Path::new(OsStr::from_bytes(path));
         let time = || file.metadata().and_then(|metadata| metadata.modified()).ok();
-        let key = (path.to_vec(), build_id.to_vec(), build_id.is_empty().then(time).flatten());
+        let key =
+            (path.to_vec(), build_id.to_vec(), build_id.is_empty().then(time).flatten(), hooks);
         let module = {
             let mut entries = self.entries();
             let entry = entries.entry(key).or_default();
@@ -69,14 +79,14 @@ impl Modules {
             }
             module
         };
-        module.get_or_init(|| self.open(file, build_id, pid).map(Arc::new)).clone()
+        module.get_or_init(|| self.open(file, build_id, pid, hooks).map(Arc::new)).clone()
     }
 
-    fn open(&self, path: &Path, build_id: &[u8], pid: u32) -> Option<Module> {
-        if path.ends_with("libfuntrace.so") {
+    fn open(&self, path: &Path, build_id: &[u8], pid: u32, hooks: Hooks) -> Option<Module> {
+        if path.ends_with("libfuntrace.so") || is_stub_object(path.as_os_str().as_bytes()) {
             return None;
         }
-        if let Ok(module) = Module::open(path, Some(build_id)) {
+        if let Ok(module) = Module::open_with(path, Some(build_id), hooks) {
             return module;
         }
         // The process may be in a container, or its executable may have been replaced. Only a
@@ -84,7 +94,9 @@ impl Modules {
         if !build_id.is_empty() {
             for other in [format!("/proc/{pid}/root{}", path.display()), format!("/proc/{pid}/exe")]
             {
-                if let Ok(Some(module)) = Module::open(Path::new(&other), Some(build_id)) {
+                if let Ok(Some(module)) =
+                    Module::open_with(Path::new(&other), Some(build_id), hooks)
+                {
                     return Some(module);
                 }
             }

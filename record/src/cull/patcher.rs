@@ -22,7 +22,7 @@ use rustc_hash::FxHashSet;
 use zerocopy::{Immutable, IntoBytes};
 
 use super::records::{self, KEEP_ENDED_RECORDS};
-use crate::code::{Function, Loaded, LoadedCode, Modules};
+use crate::code::{CodeTables, Function, Loaded, LoadedCode, Modules};
 use crate::patch::{CodeWriter, Edit, Outcome};
 use crate::process::{self, Live, Shared};
 
@@ -44,8 +44,9 @@ pub struct Patcher {
     /// `None` once the process has ended, when there are only records to make.
     writer: Option<CodeWriter>,
     pub code: LoadedCode,
-    /// The version of the runtime's module table that `code` was made from.
-    modules_version: Option<u64>,
+    /// The version of the module table, and the length of the list of patched modules, that `code`
+    /// was made from.
+    modules_version: Option<(u64, u64)>,
     /// The module table as last seen from outside.
     seen_modules: Vec<u8>,
     /// The addresses of the functions that are recorded as culled, but may still have their hooks.
@@ -106,7 +107,8 @@ impl Patcher {
     /// scans the process's mappings, for modules that the runtime has not noticed.
     pub fn update_code(&mut self, modules: &Modules, from_outside: bool) -> Vec<Loaded> {
         let Some(header) = self.header() else { return Vec::new() };
-        let version = Some(header.modules_version.load(Relaxed));
+        let version =
+            Some((header.modules_version.load(Relaxed), header.patch_list_length.load(Relaxed)));
         if version == self.modules_version && !from_outside {
             return Vec::new();
         }
@@ -122,7 +124,8 @@ impl Patcher {
         for (position, gone) in records::outlived(&self.records(), &table) {
             let _ = self.set_until(position, gone);
         }
-        let new = self.code.update(table, modules, self.pid);
+        let patched = header.read_patched(self).unwrap_or_default();
+        let new = self.code.update(CodeTables { modules: table, patched }, modules, self.pid);
         if !self.unswitched.is_empty() {
             let culled = self.culled();
             self.unswitched.retain(|address| culled.contains(address));
@@ -167,7 +170,11 @@ impl Patcher {
     /// Whether we know the hooks of the function at `address`, and have a way to switch them off.
     pub fn can_cull(&self, address: u64) -> bool {
         self.code.function_at(address).is_some_and(|(loaded, function)| {
-            self.can_patch(loaded) && !loaded.module.sites(function).found.is_empty()
+            if loaded.patched.is_some() {
+                self.writer.as_ref().is_none_or(|writer| writer.can_mark_culled(loaded, function))
+            } else {
+                self.can_patch(loaded) && !loaded.module.sites(function).found.is_empty()
+            }
         })
     }
 
@@ -207,7 +214,12 @@ impl Patcher {
                 let is_waiting = self.unswitched.contains(&other.address(function.start));
                 (is_waiting && other.is_same_as(loaded)).then_some(function)
             });
-            if writer.write(loaded, &edits(loaded, functions, Hooks::Off))? == Outcome::Written {
+            let outcome = if loaded.patched.is_some() {
+                writer.mark_culled(loaded, functions)?
+            } else {
+                writer.write(loaded, &edits(loaded, functions, Hooks::Off))?
+            };
+            if outcome == Outcome::Written {
                 self.unswitched.retain(|address| !loaded.addresses.contains(address));
             }
         }
@@ -247,7 +259,8 @@ impl Patcher {
     pub fn restore(&self, chosen: impl Fn(&Function) -> bool) -> anyhow::Result<usize> {
         let writer = self.writer.as_ref().context("the process has ended")?;
         let mut restored = 0;
-        for loaded in self.code.segments() {
+        // A thread could be in the middle of the instructions that a patch would replace again.
+        for loaded in self.code.segments().iter().filter(|loaded| loaded.patched.is_none()) {
             let (positions, functions): (Vec<usize>, Vec<&Function>) = self
                 .in_force()
                 .filter(|(_, other, function)| other.is_same_as(loaded) && chosen(function))

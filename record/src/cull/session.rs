@@ -248,6 +248,9 @@ impl Session {
     /// Notes why the function at `address` cannot be culled, if there is a reason to tell.
     fn note_obstacle(&mut self, address: u64, is_named: bool) {
         let Some((loaded, function)) = self.patcher.code.function_at(address) else { return };
+        if loaded.patched.is_some() {
+            return;
+        }
         let sites = loaded.module.sites(function);
         let obstacle = match (sites.found.is_empty(), sites.is_partial && is_named) {
             (true, true) => Obstacle::UnknownHooks { function: function.name() },

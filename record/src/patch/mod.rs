@@ -18,9 +18,10 @@ use std::sync::atomic::{Ordering, fence};
 use anyhow::Context;
 use funtrace_format::link::CODE_LEASE;
 use funtrace_format::modules::segments;
+use funtrace_format::patch::STATE_CULLED;
 use funtrace_format::registry::{Place, ProcessMemory, RegistryHeader};
 
-use crate::code::Loaded;
+use crate::code::{Function, Loaded};
 use crate::process::{self, Live};
 use deadline::Deadline;
 use permanent::PermanentModules;
@@ -87,7 +88,9 @@ impl CodeWriter {
 
     /// Whether a write is worth trying now.
     pub fn is_ready(&self, module: &Loaded) -> bool {
-        self.permanent.contains(module) || self.will_report_unloading(module)
+        module.patched.is_some()
+            || self.permanent.contains(module)
+            || self.will_report_unloading(module)
     }
 
     /// Makes edits, which must lie in the module that has this segment, if that is safe at present.
@@ -102,6 +105,32 @@ impl CodeWriter {
             io::Result::Ok(Outcome::Postponed)
         });
         outcome.context("cannot write to the process's code")
+    }
+
+    /// Whether a function of a patched module was itself patched.
+    pub fn can_mark_culled(&self, module: &Loaded, function: &Function) -> bool {
+        !self.states(module, function).is_empty()
+    }
+
+    /// Has these functions of a patched module take out their own hooks, when they next run. That
+    /// writes only to the data of their stubs, which are never unloaded.
+    pub fn mark_culled<'a>(
+        &self,
+        module: &Loaded,
+        functions: impl Iterator<Item = &'a Function>,
+    ) -> anyhow::Result<Outcome> {
+        let mut states = functions.flat_map(|function| self.states(module, function));
+        let written = states.try_for_each(|state| self.live.write(state, &[STATE_CULLED]));
+        self.unless_ended(written).context("cannot write to the process's stubs")?;
+        Ok(Outcome::Written)
+    }
+
+    /// As a rule there is one. But a cold part, or an entry within a symbol, may have its own.
+    fn states(&self, module: &Loaded, function: &Function) -> Vec<u64> {
+        let Some(patched) = &module.patched else { return Vec::new() };
+        let parts = function.parts.iter();
+        let parts = parts.map(|part| module.address(part.start)..module.address(part.end));
+        parts.flat_map(|part| patched.states_in(part, &self.live)).collect()
     }
 
     /// Writes to the registry, which is never unmapped.

@@ -20,6 +20,7 @@ use funtrace_format::snapshot::{Snapshot, Stacks, copy_rings};
 
 use super::live::{Live, read_thread_name};
 use super::stat::Activity;
+use crate::code::CodeTables;
 
 /// Tells a process from any other that has had its pid, and from itself before an `exec`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -187,6 +188,11 @@ impl Shared {
     pub fn modules(&self) -> Result<Vec<u8>, OutOfMemory> {
         let mut table = self.header.read_modules(self)?;
         super::add_unknown_modules(&mut table, &self.seen_modules).map(|()| table)
+    }
+
+    pub fn code_tables(&self) -> Result<CodeTables, OutOfMemory> {
+        let patched = self.current_header().map(|header| header.read_patched(self)).transpose()?;
+        Ok(CodeTables { modules: self.modules()?, patched: patched.unwrap_or_default() })
     }
 
     pub fn snapshot(&self) -> Result<Option<Snapshot>, OutOfMemory> {

@@ -12,14 +12,17 @@ use super::inherited;
 use super::mode::Mode;
 use super::socket::Socket;
 use crate::environment::{read_variable, variable_name};
+use crate::stubs::Patching;
 
 pub struct Launch<'a> {
     pub program: &'a OsStr,
     pub arguments: &'a [OsString],
     /// Where processes write the snapshots that we do not keep, if not where the environment says.
     pub output: Option<&'a Path>,
-    /// The path of `libfuntrace.so`.
-    pub runtime_library: &'a Path,
+    /// The path of `libfuntrace.so`, unless the program could not load it.
+    pub runtime_library: Option<&'a Path>,
+    /// What gives hooks to plain modules, if they are to have any.
+    pub patching: Option<Patching>,
     /// Whether to go on recording the traced processes that a successful program leaves running.
     pub follows_daemons: bool,
 }
@@ -36,9 +39,11 @@ impl Launch<'_> {
             }
         }
         // This is for programs that were linked without the runtime. In others it does nothing.
-        append_to_list(&mut command, "LD_PRELOAD", self.runtime_library.as_os_str());
-        // AddressSanitizer otherwise refuses to start after a preloaded library.
-        append_to_list(&mut command, "ASAN_OPTIONS", "verify_asan_link_order=0".as_ref());
+        if let Some(library) = self.runtime_library {
+            append_to_list(&mut command, "LD_PRELOAD", library.as_os_str());
+            // AddressSanitizer otherwise refuses to start after a preloaded library.
+            append_to_list(&mut command, "ASAN_OPTIONS", "verify_asan_link_order=0".as_ref());
+        }
         // Descendants that outlive us write their own files.
         if let Some(output) = self.output
             && let Ok(output) = path::absolute(output)

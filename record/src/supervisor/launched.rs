@@ -17,6 +17,7 @@ use super::socket::{Message, Socket};
 use super::{descriptors, inherited};
 use crate::Notices;
 use crate::process::{self, Live, Shared};
+use crate::stubs::Patching;
 
 /// A storm of forks must leave time for the mode. At the end, the whole queue is read.
 const MESSAGES_PER_STEP: usize = 64;
@@ -49,6 +50,7 @@ struct Supervisor<'a> {
     sched_events: SchedCollector,
     descendants: Descendants,
     daemons: Daemons,
+    patching: Option<Patching>,
     /// The program's own process, once it has ended.
     main_process: Option<Shared>,
     has_followed_daemon: bool,
@@ -56,7 +58,7 @@ struct Supervisor<'a> {
 
 /// Runs the program to its end. Once it has started, no failure of ours disturbs it.
 pub fn run(launch: &Launch, mode: &mut dyn Mode, notices: &Notices) -> anyhow::Result<Outcome> {
-    let socket = Socket::open(mode.is_lossless())?;
+    let socket = Socket::open(mode.is_lossless(), launch.patching.is_some())?;
     let command = launch.command(&socket, mode);
     let must_be_cheap = mode.must_be_cheap();
     let mut recorder = Recorder::new(mode, notices)?;
@@ -74,6 +76,7 @@ pub fn run(launch: &Launch, mode: &mut dyn Mode, notices: &Notices) -> anyhow::R
         socket,
         may_have_messages: false,
         sched_events,
+        patching: launch.patching.clone(),
         main_process: None,
         has_followed_daemon: false,
     };
@@ -190,6 +193,11 @@ impl Supervisor<'_> {
                     self.sched_events.drain();
                     reply.confirm();
                 }
+                Message::AskForOrders { pid, request, stream } => {
+                    if let Some(patching) = &self.patching {
+                        patching.answer(pid, request, stream, self.recorder.living.all());
+                    }
+                }
                 Message::AskAddress { pid, reply } => {
                     if process::descends_from(pid, self.child.pid()) {
                         reply.send(self.socket.address().as_bytes());
@@ -250,6 +258,9 @@ impl Supervisor<'_> {
         self.remove_processes(|_| true);
         self.sched_events.close();
         self.recorder.finish();
+        if let Some(patching) = &self.patching {
+            patching.finish();
+        }
         let main_process = self.main_process.as_ref();
         // A daemon's parent leaves by `_exit`.
         let has_daemonised = status.success() && self.has_followed_daemon;

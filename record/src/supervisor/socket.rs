@@ -12,9 +12,10 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use funtrace_format::patch_orders::Request;
 use funtrace_format::supervisor::{self as protocol, Greeting, Secret};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags};
-use zerocopy::{FromZeros, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use super::descriptors;
 
@@ -47,6 +48,11 @@ pub enum Message {
     },
     DrainSchedEvents {
         reply: Reply,
+    },
+    AskForOrders {
+        pid: u32,
+        request: Request,
+        stream: UnixStream,
     },
     /// Anyone can send this one.
     AskAddress {
@@ -117,7 +123,7 @@ fn queue_capacity() -> usize {
 }
 
 impl Socket {
-    pub fn open(is_lossless: bool) -> anyhow::Result<Socket> {
+    pub fn open(is_lossless: bool, patches: bool) -> anyhow::Result<Socket> {
         let name = format!("funtrace-{}", random_hex()?);
         let by_name = Listener::bind(SocketAddr::from_abstract_name(&name));
         let by_name = by_name.context("cannot open a socket for the program")?;
@@ -128,9 +134,10 @@ impl Socket {
         let by_pid = Listener::bind(SocketAddr::from_abstract_name(pid_name)).ok();
         let secret = random_hex()?;
         let option = if is_lossless { protocol::FOLLOW } else { "" };
+        let ending = if patches { protocol::WANTS_PATCHING } else { "" };
         Ok(Socket {
             listeners: [Some(by_name), by_path, by_pid].into_iter().flatten().collect(),
-            address: format!("{name}:{secret}:{option}"),
+            address: format!("{name}:{secret}:{option}{ending}"),
             secret,
             awaiting_greeting: VecDeque::new(),
             queue_capacity: queue_capacity(),
@@ -225,6 +232,12 @@ fn read_message(stream: UnixStream, greeting: Greeting, memfd: Option<OwnedFd>) 
             let length = (&stream).take(greeting.length).read_to_end(&mut bytes).ok()?;
             (length as u64 == greeting.length)
                 .then_some(Message::Snapshot { bytes, reply: Reply(stream) })
+        }
+        (protocol::PATCH, _) => {
+            stream.set_read_timeout(Some(READ_TIMEOUT)).ok()?;
+            stream.set_write_timeout(Some(READ_TIMEOUT)).ok()?;
+            let request = Request::read_from_io(&stream).ok()?;
+            Some(Message::AskForOrders { pid: sender()?, request, stream })
         }
         (protocol::DRAIN, _) => Some(Message::DrainSchedEvents { reply: Reply(stream) }),
         (protocol::ASK_ADDRESS, _) => {

@@ -7,12 +7,11 @@ use core::ffi::{c_int, c_void};
 use core::ops::{ControlFlow, Range};
 use core::slice;
 
-use funtrace_arch::PAGE_SIZE;
-use funtrace_arch::xray::{self, Patch, SledKind};
+use funtrace_arch::xray::{self, SledKind};
 use funtrace_format::link::{NOTE_NAME, NOTE_RUNTIME, Note, find_entry_table, notes};
-use rustix::fs::{Mode, OFlags};
 use rustix::io::Result;
-use rustix::mm::{MprotectFlags, mprotect};
+
+use super::code;
 
 /// A module that stays loaded while it is visited.
 #[derive(Clone, Copy)]
@@ -31,6 +30,12 @@ impl<'a> Module<'a> {
             let start = self.0.dlpi_addr.wrapping_add(header.p_vaddr);
             (start..start + header.p_memsz, header.p_flags)
         })
+    }
+
+    /// The addresses of its segments of ordinary code.
+    fn code(self) -> impl Iterator<Item = Range<u64>> {
+        let segments = self.segments(libc::PT_LOAD);
+        segments.filter(|&(_, flags)| flags == libc::PF_R | libc::PF_X).map(|(range, _)| range)
     }
 
     /// The address of a segment, and the part of it that comes from the file.
@@ -89,6 +94,11 @@ fn find_in_modules<T>(mut visit: impl FnMut(Module) -> Option<T>) -> Option<T> {
 /// Reads the data of the first note of ours of this kind.
 pub fn read_note<T>(kind: u32, mut read: impl FnMut(&[u8]) -> T) -> Option<T> {
     find_in_modules(|module| module.note(kind).map(|note| read(note.data)))
+}
+
+/// The segment of ordinary code that has this address.
+pub fn code_around(address: u64) -> Option<Range<u64>> {
+    find_in_modules(|module| module.code().find(|code| code.contains(&address)))
 }
 
 /// How many modules the loader has ever added.
@@ -162,47 +172,13 @@ pub unsafe fn patch_sleds(map: &[u8], entry_hook: u64, return_hook: u64) -> Resu
             Some((sled.address, sled.patch(old, hook)?))
         });
         // SAFETY: each patch was made for its address.
-        unsafe { write_in_place(&code, patches.clone()).or_else(|_| write_through_kernel(patches)) }
+        unsafe { code::write(&code, patches) }
     };
     let patched = find_in_modules(|module| {
         if !module.contains(map_address) {
             return None;
         }
-        let segments = module.segments(libc::PT_LOAD);
-        let mut code = segments.filter(|&(_, flags)| flags == libc::PF_R | libc::PF_X);
-        Some(code.try_for_each(|(addresses, _)| patch_segment(addresses)))
+        Some(module.code().try_for_each(patch_segment))
     });
     patched.unwrap_or(Ok(()))
-}
-
-/// # Safety
-/// The patches must lie in `code`, and be right for their addresses.
-unsafe fn write_in_place(
-    code: &Range<u64>,
-    patches: impl Iterator<Item = (u64, Patch)>,
-) -> Result<()> {
-    let start = code.start as usize / PAGE_SIZE * PAGE_SIZE;
-    let length = code.end as usize - start;
-    let runnable = MprotectFlags::READ | MprotectFlags::EXEC;
-    // SAFETY: the code stays runnable throughout, and the caller vouches for the patches.
-    unsafe {
-        mprotect(start as _, length, runnable | MprotectFlags::WRITE)?;
-        for (address, patch) in patches {
-            (address as *mut u8).copy_from(patch.bytes().as_ptr(), patch.bytes().len());
-        }
-        mprotect(start as _, length, runnable)
-    }
-}
-
-/// This is slower, but allowed where memory may not be both writable and executable.
-///
-/// # Safety
-/// The patches must be right for their addresses.
-unsafe fn write_through_kernel(patches: impl Iterator<Item = (u64, Patch)>) -> Result<()> {
-    let flags = OFlags::WRONLY | OFlags::CLOEXEC;
-    let memory = rustix::fs::open(c"/proc/thread-self/mem", flags, Mode::empty())?;
-    for (address, patch) in patches {
-        rustix::io::pwrite(&memory, patch.bytes(), address)?;
-    }
-    Ok(())
 }

@@ -1,6 +1,7 @@
 //! The kernel, glibc and the loader, behind safe functions and types.
 
 pub mod allowance;
+pub mod code;
 pub mod credentials;
 pub mod files;
 pub mod filters;
@@ -9,5 +10,6 @@ pub mod glibc;
 pub mod loader;
 pub mod memory;
 pub mod signal_action;
+pub mod stubs;
 pub mod substitutes;
 pub mod syscalls;

@@ -68,6 +68,14 @@ impl Connection {
         }
     }
 
+    pub fn receive_exact(&self, mut answer: &mut [u8]) -> Result<()> {
+        while !answer.is_empty() {
+            let length = self.receive(answer)?;
+            answer = &mut answer[length..];
+        }
+        Ok(())
+    }
+
     fn prepare_to_wait(&self, direction: Timeout) -> Result<()> {
         let Wait::AtMost(limit) = self.wait else { return Ok(()) };
         set_socket_timeout(&self.socket, direction, Some(limit))?;

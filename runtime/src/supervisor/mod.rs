@@ -5,6 +5,7 @@
 
 mod ancestors;
 mod connection;
+mod orders;
 mod ranges;
 
 use alloc::vec::Vec;
@@ -21,7 +22,7 @@ use rustix::io::{Errno, Result};
 use rustix::net::SocketAddrUnix;
 use rustix::thread::futex;
 
-use crate::os::glibc::{has_variable, variable};
+use crate::os::glibc::{has_variable, variable, with_variable};
 use crate::os::memory::{Region, Store};
 use crate::warn::{Cause, warn};
 use connection::{Connection, Wait};
@@ -47,6 +48,12 @@ impl Supervisor {
         let address =
             if is_set { variable(protocol::VARIABLE) } else { ancestors::ask_for_address() };
         Supervisor::parse(&address?)
+    }
+
+    /// This needs nothing of the runtime to have started.
+    pub fn wants_patching() -> bool {
+        let ending = protocol::WANTS_PATCHING.as_bytes();
+        with_variable(protocol::VARIABLE, |value| value.ends_with(ending))
     }
 
     fn parse(variable: &[u8]) -> Option<Supervisor> {

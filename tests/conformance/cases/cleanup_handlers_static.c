@@ -1,6 +1,7 @@
 // Handlers from pthread_cleanup_push are reached the same way in a static program.
 //@ flags -static
 //@ group exact
+//@ compiled because a static program cannot be patched
 //@ env FUNTRACE_GC_MAX_AGE_MS=60000
 //@ thread worker x2
 //@   worker

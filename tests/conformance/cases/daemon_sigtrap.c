@@ -1,5 +1,6 @@
 // A daemon with no descriptor left to open, and a data file as number 2, still answers the signal.
 //@ group survive
+//@ compiled because under `run` the program writes no file
 //@ trace funtrace.*.raw
 //@ thread main
 //@   serve

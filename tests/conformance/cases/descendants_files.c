@@ -1,6 +1,7 @@
 // A program that execs keeps its file, and each descendant has its own, even one reached through an
 // untraced shell or after its parent has left the folder.
 //@ group survive
+//@ compiled because under `run` the program writes no file
 //@ stderr
 //@ trace funtrace.raw
 //@ only before_exec after_exec

@@ -1,6 +1,7 @@
 // Children of _Fork and of a raw clone, which run no atfork handlers, leave the parent's shared ring
 // alone and are traced on the same timeline. So are a grandchild and what a child execs.
 //@ group crash
+//@ compiled because patching would trace the shell too
 //@ supervised
 //@ threads 5
 //@ count parent_work 2

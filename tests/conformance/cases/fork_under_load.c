@@ -1,5 +1,6 @@
 // Children forked while other threads start, end and take snapshots can do all of that themselves.
 //@ group survive
+//@ compiled because under `run` the program writes no file
 //@ env FUNTRACE_LOG_BUF_SIZE=12 FUNTRACE_GC_MAX_AGE_MS=1
 //@ stderr
 //@ trace funtrace.*.raw

@@ -1,6 +1,7 @@
 // A longjmp lands in the level of a recursion that called setjmp, even when the next call has a
 // bigger frame than those that died.
 //@ group exact
+//@ except clang-patch because main has no room for a jump at its exit
 //@ thread main
 //@   main
 //@     level x2

@@ -1,5 +1,6 @@
 // A full disk and a file size limit each cost one line, and leave the earlier snapshots whole.
 //@ group survive
+//@ compiled because under `run` the program writes no file
 //@ stderr funtrace: cannot write /dev/full: no space left on device
 //@ stderr funtrace: cannot write */funtrace.raw: file size limit reached
 //@ trace funtrace.raw 0

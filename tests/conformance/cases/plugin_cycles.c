@@ -1,6 +1,6 @@
 // Two plugins take turns at one address, with snapshots in between, and both are gone at the end.
 //@ group exact
-//@ configs gcc-pg gcc-finstrument clang-finstrument
+//@ configs gcc-pg gcc-finstrument clang-finstrument gcc-patch clang-patch
 //@ plugin parts/plugin_red.c parts/plugin_tan.c
 //@ thread main
 //@   main

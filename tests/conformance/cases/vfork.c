@@ -1,5 +1,6 @@
 // A vfork child borrows its parent's memory, but its calls are not the parent's.
 //@ group exact
+//@ except clang-patch because main has no room for a jump at its exit
 //@ thread main
 //@   main
 //@     launch x2

@@ -5,6 +5,7 @@
 mod deployments;
 mod long_runs;
 mod operations;
+mod plain;
 mod restoring;
 mod triggers;
 

@@ -16,7 +16,7 @@ use object::{Endianness, Object, ObjectSymbol, ReadCache};
 
 use super::suggestions::similar_names;
 use crate::Failure;
-use crate::code::{Library, Module, Modules, libraries, loaded_since};
+use crate::code::{CodeTables, Hooks, Library, Module, Modules, libraries, loaded_since};
 
 /// A program that imports a function whose name starts like this can run code from other files.
 const LOADING_FUNCTIONS: [&str; 7] =
@@ -74,10 +74,10 @@ impl FollowedFunction {
 
     /// Searches `program` and its libraries before it starts, and fails if it cannot have the
     /// function. Reading them later would also take long enough to miss the first calls.
-    pub fn search_program(&mut self, program: &OsStr) -> Result<(), Failure> {
+    pub fn search_program(&mut self, program: &OsStr, hooks: Hooks) -> Result<(), Failure> {
         // Starting the program will give the better error.
         let Ok(executable) = which::which(program) else { return Ok(()) };
-        let mut may_load_code = self.search_file(&executable).unwrap_or(true);
+        let mut may_load_code = self.search_file(&executable, hooks).unwrap_or(true);
         if self.is_found() {
             return Ok(());
         }
@@ -85,7 +85,7 @@ impl FollowedFunction {
             if let Library::Found(path) = library
                 && !SYSTEM_LIBRARIES.iter().any(|name| path.ends_with(name))
             {
-                may_load_code |= self.search_file(&path).unwrap_or(true);
+                may_load_code |= self.search_file(&path, hooks).unwrap_or(true);
             }
         }
         if self.is_found() || may_load_code || self.searched.is_empty() {
@@ -106,16 +106,16 @@ impl FollowedFunction {
         }
     }
 
-    /// Where the function was, from `time` on, in a process with this module table.
+    /// Where the function was, from `time` on, in a process with these tables.
     pub(super) fn locate(
         &mut self,
         number: usize,
-        module_table: &[u8],
+        tables: &CodeTables,
         time: Ticks,
         pid: u32,
     ) -> Vec<LoadedRange> {
         let mut found = Vec::new();
-        for loaded in loaded_since(module_table, time, &self.modules, pid) {
+        for loaded in loaded_since(tables, time, &self.modules, pid) {
             for FileRange { addresses, is_tail_call } in self.search_module(&loaded.module) {
                 let range = CodeRange {
                     function: number as u64,
@@ -142,13 +142,13 @@ impl FollowedFunction {
     }
 
     /// Returns whether the file may load other code, or `None` if it cannot be read as ELF.
-    fn search_file(&mut self, path: &Path) -> Option<bool> {
+    fn search_file(&mut self, path: &Path, hooks: Hooks) -> Option<bool> {
         let path = path.canonicalize().ok()?;
         let data = ReadCache::new(File::open(&path).ok()?);
         let elf = ElfFile64::<Endianness, _>::parse(&data).ok()?;
         let build_id = elf.build_id().ok()?.unwrap_or_default();
         let path = path.as_os_str().as_bytes();
-        if let Some(module) = self.modules.get(path, build_id, std::process::id()) {
+        if let Some(module) = self.modules.get(path, build_id, std::process::id(), hooks) {
             self.search_module(&module);
         }
         let mut imports = elf

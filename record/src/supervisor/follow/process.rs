@@ -22,6 +22,7 @@ use super::overdue::OverdueRule;
 use super::pace::Pace;
 use super::parked::ParkedRounds;
 use super::scanner::{Loss, Scanner};
+use crate::code::CodeTables;
 use crate::probe::OverdueThread;
 use crate::process::Shared;
 
@@ -59,8 +60,8 @@ pub struct FollowedProcess {
     scanned_durations: Vec<Histogram>,
     /// The latest end of a thread whose ring has since been freed.
     pub(super) last_freed_exit: Ticks,
-    module_table: Vec<u8>,
-    /// Where `module_table` puts the functions.
+    tables: CodeTables,
+    /// Where `tables` put the functions.
     pub(super) code: Vec<LoadedRange>,
     last_located: Option<Instant>,
     /// The addresses of the rings whose threads have ended, as of `last_full_look`.
@@ -115,7 +116,7 @@ impl FollowedProcess {
             last_counts: RefCell::default(),
             scanned_durations: Vec::new(),
             last_freed_exit: Ticks(0),
-            module_table: Vec::new(),
+            tables: CodeTables::default(),
             code: Vec::new(),
             last_located: None,
             ended_rings: FxHashSet::default(),
@@ -235,16 +236,16 @@ impl FollowedProcess {
         process: &Shared,
         functions: &mut [FollowedFunction],
     ) -> anyhow::Result<bool> {
-        let module_table = process.modules()?;
+        let tables = process.code_tables()?;
         self.last_located = Some(Instant::now());
-        if module_table == self.module_table {
+        if tables == self.tables {
             return Ok(false);
         }
         self.code.clear();
         for (number, function) in functions.iter_mut().enumerate() {
-            self.code.extend(function.locate(number, &module_table, self.last_look, process.pid));
+            self.code.extend(function.locate(number, &tables, self.last_look, process.pid));
         }
-        self.module_table = module_table;
+        self.tables = tables;
         Ok(true)
     }
 

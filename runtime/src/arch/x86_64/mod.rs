@@ -3,6 +3,7 @@
 mod calls;
 mod copy;
 mod jump_buffer;
+mod stubs;
 
 use core::arch::{asm, global_asm};
 use core::ffi::c_void;
@@ -12,12 +13,13 @@ use core::sync::atomic::AtomicU64;
 use funtrace_format::event::EventKind;
 use funtrace_format::follow::{self, Following};
 use funtrace_format::ring::{RingHeader, SLOTS_OFFSET};
-use funtrace_format::{link, slot};
+use funtrace_format::{link, patch, slot};
 
 use crate::hook_state;
 pub use calls::{Call, context_landing, detour_fiber_end, real_fiber_end};
 pub use copy::copy_quickly;
 pub use jump_buffer::{detour_cleanup_handler, jump_landing};
+pub use stubs::{pushed_descriptor, store_in_code};
 
 unsafe extern "C" {
     fn funtrace_record(address: u64, stack: u64, shifted_kind: u64);
@@ -34,6 +36,14 @@ unsafe extern "C" {
 
     /// The start routine that the program's threads get in place of their own.
     pub fn funtrace_thread_start();
+
+    fn funtrace_patched_enter();
+    fn funtrace_patched_return();
+}
+
+/// The addresses of the hooks that the stubs of a patched function call, on entry and on return.
+pub fn patched_hooks() -> (u64, u64) {
+    (funtrace_patched_enter as *const () as u64, funtrace_patched_return as *const () as u64)
 }
 
 /// Logs an event as a hook does.
@@ -140,6 +150,7 @@ global_asm!(
     include_str!("../../../../asm/x86_64/entries.s"),
     include_str!("../../../../asm/x86_64/gate.s"),
     include_str!("../../../../asm/x86_64/hooks.s"),
+    include_str!("../../../../asm/x86_64/patched_hooks.s"),
     include_str!("../../../../asm/x86_64/sleds.s"),
     include_str!("../../../../asm/x86_64/runtime.s"),
     include_str!("../../../../asm/x86_64/threads.s"),
@@ -175,6 +186,9 @@ global_asm!(
     RETURN = const EventKind::Return as u8,
     ENTER_IN_FRAME = const EventKind::EnterInFrame as u8,
     RETURN_IN_FRAME = const EventKind::ReturnInFrame as u8,
+    // patched_hooks.s
+    TRACED = const patch::STATE_TRACED,
+    CULLED = const patch::STATE_CULLED,
     // runtime.s
     NOTE_RUNTIME = const link::NOTE_RUNTIME,
     // threads.s
