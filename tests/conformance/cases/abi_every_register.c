@@ -1,7 +1,7 @@
 // Each hook keeps every register and errno: on its fast path, when tracing is off, on the first event of
 // a forked child, which opens a registry and a ring, and on the first from a new region of stacks.
 //@ group core
-//@ configs gcc-pg gcc-patch
+//@ configs gcc-pg
 //@ flags -mxsave
 //@ env GLIBC_TUNABLES=glibc.cpu.hwcaps=-AVX512VL,-AVX512F
 //@ stderr

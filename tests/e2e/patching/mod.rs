@@ -1,9 +1,12 @@
 //! `funtrace run --patch`, on programs that were built without us.
 
+mod installed;
 mod modules;
 mod names;
 mod refusals;
 mod rust;
+mod shapes;
+mod static_check;
 
 use crate::support::{Run, Sandbox, program};
 
