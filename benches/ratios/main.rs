@@ -10,6 +10,7 @@ mod hooks;
 mod idle;
 mod measure;
 mod overhead;
+mod patching;
 mod redis;
 mod report;
 mod snapshots;
@@ -25,6 +26,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("configure", configure::run),
     ("decode", decode::run),
     ("hooks", hooks::run),
+    ("patching", patching::run),
     ("snapshots", snapshots::run),
     ("digest", digest::run),
     ("report", report::run),

@@ -16,7 +16,7 @@ const ROUNDS: usize = 200;
 const REQUESTS_PER_BATCH: usize = 3000;
 const BATCHES_TO_WARM_UP: usize = 15;
 
-const SIDES: [(&str, &str); 7] = [
+const SIDES: [(&str, &str); 9] = [
     ("untraced", "./plain"),
     ("untraced again", "./plain"),
     ("every hook and thread states off", "env FUNTRACE_SCHED=off ./hookless"),
@@ -27,6 +27,8 @@ const SIDES: [(&str, &str); 7] = [
     ),
     ("watch --over call=50ms", "funtrace watch -d over --over call=50ms ./traced"),
     ("watch --stall 100ms", "funtrace watch -d stall --stall 100ms ./traced"),
+    ("plain, run --patch", "funtrace run --patch -o patched.raw ./plain"),
+    ("plain, watch", "funtrace watch -d patched ./plain"),
 ];
 
 struct Redis {

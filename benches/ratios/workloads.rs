@@ -44,13 +44,14 @@ const WORKLOADS: [Workload; 4] = [
     Workload { name: "regex", main: "regex_main.cpp", library: None, arguments: "" },
 ];
 
-const SIDES: [(&str, &str); 6] = [
+const SIDES: [(&str, &str); 7] = [
     ("untraced", "./plain"),
     ("untraced again", "./plain"),
     ("every call traced", "funtrace run -o full.raw ./traced"),
     ("run --cull auto", "funtrace run --cull auto -o culled.raw ./traced"),
     ("watch --over handle_request=1s", "funtrace watch --over handle_request=1s ./traced"),
     ("a culled copy", "./traced.culled"),
+    ("plain, watch --over handle_request=1s", "funtrace watch -d patched --over handle_request=1s ./plain"),
 ];
 
 pub fn run() {

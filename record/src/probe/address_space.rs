@@ -17,6 +17,7 @@ use super::cpu::{Registers, Unwinder};
 use super::module::{Location, ModuleFile};
 use super::procfs::KernelEntry;
 use crate::process::Live;
+use crate::stubs::is_stub_object;
 
 /// A process's modules are read again after this long, since it may have unloaded some.
 const MAX_AGE: Duration = Duration::from_secs(5);
@@ -98,7 +99,10 @@ impl AddressSpaces {
             space.read_modules(&mut self.files);
             addresses = unwind(&space.memory, &mut space.unwinder);
         }
-        Some(addresses.into_iter().filter_map(|address| space.memory.locate(address)).collect())
+        let stack: Stack = addresses.into_iter().filter_map(|it| space.memory.locate(it)).collect();
+        // The unwinder would take the instruction that a stub stands for to be a return address.
+        let is_in_stub = |it: &Location| is_stub_object(it.module.path.as_os_str().as_bytes());
+        (!stack.iter().any(is_in_stub)).then_some(stack)
     }
 }
 
