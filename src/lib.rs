@@ -14,6 +14,7 @@ pub mod notices;
 mod options;
 mod patch_options;
 mod progress;
+mod recording_options;
 mod shell;
 mod terminal;
 mod thread_options;

@@ -2,6 +2,7 @@
 
 mod patching;
 mod processes;
+mod visits;
 
 use std::time::Duration;
 
@@ -90,6 +91,7 @@ fn describe(notice: Notice) -> String {
             humantime::format_duration(after)
         ),
         Notice::Patch(notice) => patching::describe(notice),
+        Notice::Visit(pid, notice) => visits::describe(pid, notice),
         Notice::Watch(notice) => describe_watch(notice),
         Notice::UnmatchedDrop { pattern } => {
             format!("no function to drop matches {}", escape::terminal(&pattern))

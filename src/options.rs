@@ -1,6 +1,7 @@
 //! Command-line options that several commands take.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use funtrace_analysis::Loader;
 use funtrace_decoder::symbols::{Debuginfod, Search, Substitutions};
@@ -34,4 +35,12 @@ pub fn percent(text: &str) -> Result<f64, &'static str> {
     percent
         .filter(|percent| percent.is_finite() && *percent >= 0.0)
         .ok_or("expected a percentage, such as 5")
+}
+
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(Duration::ZERO) => Err("expected a duration above 0".to_owned()),
+        Ok(duration) => Ok(duration),
+        Err(_) => Err("expected a duration with a unit, such as 250us, 10ms or 2s".to_owned()),
+    }
 }

@@ -1,12 +1,13 @@
-//! `--patch`, which `run` and `watch` share: how a program that has no hooks is to get them.
+//! `--patch`, which `run`, `attach` and `watch` share: how a program that has no hooks is to get them.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use funtrace_record::code::Hooks;
-use funtrace_record::stubs::{Choice, PatchNotice, Patching, Programs, has_hooks, refusal};
+use funtrace_record::stubs::{Choice, PatchNotice, Patching, Plans, Programs, has_hooks, refusal};
+use funtrace_record::visit::{self, Visitor};
 use funtrace_record::{Notice, Notices};
-use funtrace_toolchain::files::Prefix;
+use funtrace_toolchain::files::{Prefix, SHARED_LIBRARY};
 use regex::bytes::Regex;
 
 #[derive(clap::Args)]
@@ -37,8 +38,21 @@ impl PatchOptions {
     }
 
     /// Matches the paths of the libraries to patch.
-    pub fn libraries(&self) -> Option<Regex> {
+    fn libraries(&self) -> Option<Regex> {
         self.patch.clone().flatten()
+    }
+
+    /// What patches a running process, if that has no runtime of ours.
+    pub fn visitor_for(&self, pid: u32, notices: &Notices) -> anyhow::Result<Option<Visitor>> {
+        if !visit::is_needed(pid) {
+            return Ok(None);
+        }
+        Ok(Some(Visitor {
+            choice: Choice { libraries: self.libraries(), ..Choice::default() },
+            plans: Plans::new(cache_beside(&Prefix::library_to_preload()?)),
+            runtime: SHARED_LIBRARY,
+            notices: notices.clone(),
+        }))
     }
 
     /// Patches only if `--patch` is given.

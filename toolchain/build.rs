@@ -31,7 +31,7 @@ fn main() {
         assemble("interpose", &[&COMMON_NAMES[..], &["GROUP_LIBC", "PRELOAD"]].concat());
     let [preload_cxx, preload_c_cleanup] =
         ["GROUP_CXX", "GROUP_C_CLEANUP"].map(|group| assemble("interpose", &[group, "PRELOAD"]));
-    let module_start = assemble("module_start", &[]);
+    let [module_start, visitor] = ["module_start", "visitor"].map(|source| assemble(source, &[]));
     let [wrap_libc, wrap_cxx] = GROUPS.map(|group| assemble("wrap", &[group]));
     let [wrap_c_cleanup, wrap_gprof] =
         ["GROUP_C_CLEANUP", "GROUP_GPROF"].map(|group| assemble("wrap", &[group]));
@@ -57,7 +57,7 @@ fn main() {
     run(Command::new("cc")
         .args(["-shared", "-Wl,-soname,libfuntrace.so,-z,now,-z,nodelete,-z,defs,--gc-sections"])
         .arg(format!("-Wl,-Bsymbolic-functions,--version-script={}/libfuntrace.map", asm_folder()))
-        .args([&runtime, &preload_libc, &preload_cxx, &preload_c_cleanup, &module_start])
+        .args([&runtime, &preload_libc, &preload_cxx, &preload_c_cleanup, &module_start, &visitor])
         .args(["-pthread", "-ldl", "-o"])
         .arg(out.join("libfuntrace.so")));
 }

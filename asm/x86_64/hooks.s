@@ -1,13 +1,18 @@
 # The hooks. They keep every register but the flags, because gcc assumes so. The slot is described
 # in format/src/slot.rs.
 
-# Logs an event and returns. The operands are read with five registers saved, so there
-# [rsp + 40] is the return address and [rsp] the first argument.
-.macro RECORD kind, address, load_stack, stack, is_hook=1, leave=ret
-    SAVE rax, rdx, rcx, rsi, rdi
-1:  \load_stack rdi, \stack
+# Puts the thread's ring in rcx. Another such macro may also change rax, rdx and rsi.
+.macro RING_FROM_TLS
     mov rcx, qword ptr [rip + funtrace_thread@gottpoff]
     mov rcx, qword ptr fs:[rcx]
+.endm
+
+# Logs an event and returns. The operands are read with five registers saved, so there
+# [rsp + 40] is the return address and [rsp] the first argument.
+.macro RECORD kind, address, load_stack, stack, is_hook=1, leave=ret, find_ring=RING_FROM_TLS
+    SAVE rax, rdx, rcx, rsi, rdi
+1:  \load_stack rdi, \stack
+    \find_ring
     test rcx, rcx
     jle 3f                                          # No ring yet, or an ignored thread.
 

@@ -11,7 +11,7 @@
     ret
 .endm
 
-.macro PATCHED_HOOK name, kind
+.macro PATCHED_HOOK name, kind, find_ring
     .text
     .p2align 6
     FUNCTION \name
@@ -24,19 +24,20 @@
     jne 8f
     cmp byte ptr [rip + {recording}], 0
     jle 9f
-    RECORD \kind<<{KIND_SHIFT}, "[rsp + 64]", lea, "[rsp + 72 + 128]", leave=LEAVE_PATCHED_HOOK
+    RECORD \kind<<{KIND_SHIFT}, "[rsp + 64]", lea, "[rsp + 72 + 128]", leave=LEAVE_PATCHED_HOOK, find_ring=\find_ring
     .cfi_def_cfa_offset 24
-8:  cmp byte ptr [rsp + 31], {CULLED}
-    jne 9f
-    SAVE rdx, rcx, rsi, rdi
-    mov rdi, qword ptr [rsp + 48]
-    call funtrace_switch_off
+8:  cmp byte ptr [rsp + 31], {OFF}
+    je 9f
+    SAVE rdx, rcx, rsi, rdi                         # A `HookFrame`.
+    mov rdi, rsp
+    mov esi, \kind
+    call funtrace_untraced_hook
     RESTORE rdi, rsi, rcx, rdx
 9:  LEAVE_PATCHED_HOOK
     END \name
 .endm
 
-PATCHED_HOOK funtrace_patched_enter, {ENTER}
-PATCHED_HOOK funtrace_patched_return, {RETURN}
+PATCHED_HOOK funtrace_patched_enter, {ENTER}, RING_FROM_TLS
+PATCHED_HOOK funtrace_patched_return, {RETURN}, RING_FROM_TLS
 
-SLOW_PATH funtrace_switch_off, funtrace_own_switch_off
+SLOW_PATH funtrace_untraced_hook, funtrace_own_on_untraced_hook

@@ -1,7 +1,7 @@
 # The runtime's table of entry points, and the note by which other copies find it.
 
 # The functions of runtime/src/exports.rs that only this object calls.
-.irp name, construct, destruct, make_room, follow, begin_thread, on_thread_unwound, on_cleanup_landing, on_fiber_end, start_for_patching, switch_off
+.irp name, construct, destruct, make_room, follow, begin_thread, on_thread_unwound, on_cleanup_landing, on_fiber_end, start_for_patching, on_untraced_hook, begin_visit
     .hidden funtrace_own_\name
 .endr
 

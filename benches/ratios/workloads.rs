@@ -51,7 +51,10 @@ const SIDES: [(&str, &str); 7] = [
     ("run --cull auto", "funtrace run --cull auto -o culled.raw ./traced"),
     ("watch --over handle_request=1s", "funtrace watch --over handle_request=1s ./traced"),
     ("a culled copy", "./traced.culled"),
-    ("plain, watch --over handle_request=1s", "funtrace watch -d patched --over handle_request=1s ./plain"),
+    (
+        "plain, watch --over handle_request=1s",
+        "funtrace watch -d patched --over handle_request=1s ./plain",
+    ),
 ];
 
 pub fn run() {

@@ -26,6 +26,10 @@ impl Features {
         Features(1 << number)
     }
 
+    pub fn insert(&mut self, feature: Features) {
+        self.0 |= feature.0;
+    }
+
     pub fn has(self, wanted: Features) -> bool {
         self.0 & wanted.0 == wanted.0
     }

@@ -16,8 +16,6 @@ pub const NOTE_RUNTIME: u32 = 1;
 pub const NOTE_STUB: u32 = 2;
 /// The program's built-in settings, as `NAME=VALUE` with a NUL after each.
 pub const NOTE_DEFAULTS: u32 = 3;
-/// The module was generated, and holds the stubs of a patched module. It has no data.
-pub const NOTE_PATCH_STUBS: u32 = 4;
 /// The room in a `NOTE_DEFAULTS`.
 pub const DEFAULTS_BYTES: usize = 256;
 

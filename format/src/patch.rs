@@ -12,7 +12,7 @@
 //! An entry that is logged after a few pushes has smaller distances in the two `lea`s, so that the
 //! hook finds everything in the same place.
 
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 /// The bytes below the stack pointer that a function may be using.
 pub const RED_ZONE: u64 = 128;
@@ -31,6 +31,35 @@ pub const STATE_CULLED: u8 = 1;
 /// The stores have been made, or cannot be. A hook that is still called returns at once.
 pub const STATE_OFF: u8 = 2;
 
+/// The states of the library functions that are patched in a visited process, where nothing can be
+/// interposed. Their hooks show the runtime their arguments, and log nothing themselves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, TryFromBytes)]
+#[repr(u8)]
+pub enum Observed {
+    Epoll = 0x10,
+    Poll,
+    Select,
+    Longjmp,
+    Setcontext,
+    Swapcontext,
+    /// The descriptor of `_Unwind_SetIP` has the address of `_Unwind_GetCFA` in place of its own.
+    UnwindSetIp,
+}
+
+/// What `funtrace_visitor` in `libfuntrace.so` holds. A tool that copies the library into a running
+/// process uses nothing else of it.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct VisitorEntries {
+    /// Starts the runtime if need be. It takes the distance from a thread pointer to the thread's
+    /// id, and the executable's entry point.
+    pub begin: u64,
+    pub enter_hook: u64,
+    pub return_hook: u64,
+    /// Stands in for the functions that the library imports.
+    pub return_zero: u64,
+}
+
 /// No store crosses a multiple of this.
 pub const CACHE_LINE: u64 = 64;
 
@@ -45,10 +74,16 @@ pub struct Descriptor {
     pub store_count: u32,
 }
 
+/// The address and the state in a descriptor's word.
+pub fn split_word(word: u64) -> (u64, u8) {
+    const STATE_SHIFT: u64 = STATE_OFFSET * u8::BITS as u64;
+    (word % (1 << STATE_SHIFT), (word >> STATE_SHIFT) as u8)
+}
+
 impl Descriptor {
     /// The function's address.
     pub fn function(&self) -> u64 {
-        self.word % (1 << (STATE_OFFSET * u64::from(u8::BITS)))
+        split_word(self.word).0
     }
 }
 

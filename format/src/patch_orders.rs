@@ -58,13 +58,9 @@ pub struct Change {
 impl Change {
     const MAX_BYTES: usize = 8;
 
-    /// The changes that replace `original`, which may be of any length.
-    pub fn split(address: u64, original: &[u8], patched: &[u8]) -> impl Iterator<Item = Change> {
-        let pieces = original.chunks(Change::MAX_BYTES).zip(patched.chunks(Change::MAX_BYTES));
-        pieces.zip((address..).step_by(Change::MAX_BYTES)).map(|((original, patched), address)| {
-            let length = original.len() as u64;
-            Change { address, length, original: padded(original), patched: padded(patched) }
-        })
+    pub fn new(address: u64, original: &[u8], patched: &[u8]) -> Change {
+        let length = original.len() as u64;
+        Change { address, length, original: padded(original), patched: padded(patched) }
     }
 
     pub fn original(&self) -> &[u8] {
@@ -149,7 +145,7 @@ mod tests {
 
     #[test]
     fn an_order_is_read_whole_or_not_at_all() {
-        let changes: Vec<Change> = Change::split(100, b"0123456789", b"abcdefghij").collect();
+        let changes = [Change::new(100, b"01234567", b"abcdefgh"), Change::new(108, b"89", b"ij")];
         let order = Order {
             object: c"/a.so",
             object_start: 4096,

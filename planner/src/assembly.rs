@@ -11,7 +11,7 @@ use crate::module::Module;
 use crate::plan::{Function, Jump, JumpKind, LeftOut, Owner, Plan, Row, Span};
 use crate::stub::{ALIGNMENT, HookCall, Stub};
 use crate::survey::Survey;
-use crate::{Error, Options, windows};
+use crate::{Chosen, Error, Options, Reason, windows};
 
 const BREAKPOINT: u8 = 0xcc;
 
@@ -19,9 +19,35 @@ impl Plan {
     /// It runs on rayon's threads.
     pub fn new(elf: &[u8], options: Options) -> Result<Plan, Error> {
         let survey = Survey::of(Module::parse(elf)?)?;
-        let groups = groups(&survey);
+        let body = |context: &mut _, group: &_| Body::of(&survey, group, context);
+        Ok(Plan::of_groups(&survey, &groups(&survey), options, body))
+    }
+
+    /// Plans only some functions, which must not be expected to fault.
+    pub fn of_chosen(elf: &[u8], options: Options, chosen: &[Chosen]) -> Result<Plan, Error> {
+        let survey = Survey::of(Module::parse(elf)?)?;
+        let first_part = |group: &Group| &survey.parts.all[group.parts[0]];
+        let choice = |group: &Group| {
+            chosen.iter().find(|it| it.entry == u64::from(first_part(group).code.start))
+        };
+        let mut groups = groups(&survey);
+        groups.retain(|group| choice(group).is_some());
+        let body = |context: &mut _, group: &_| match choice(group) {
+            Some(Chosen { with_exits: true, .. }) => Body::of(&survey, group, context),
+            _ => Ok(Body::without_exits(&survey, first_part(group))),
+        };
+        let options = Options { moves_faulting_instructions: true, ..options };
+        Ok(Plan::of_groups(&survey, &groups, options, body))
+    }
+
+    fn of_groups(
+        survey: &Survey,
+        groups: &[Group],
+        options: Options,
+        body: impl Fn(&mut UnwindContext<usize>, &Group) -> Result<Body, Reason> + Sync,
+    ) -> Plan {
         let plan_function = |context: &mut _, group| {
-            let body = Body::of(&survey, group, context)?;
+            let body = body(context, group)?;
             Ok(Stub::write(&survey.module, &body, &windows::choose(&body, options)?))
         };
         let stubs: Vec<_> = groups.par_iter().map_init(UnwindContext::new, plan_function).collect();
@@ -32,7 +58,7 @@ impl Plan {
         for (Group { parts, .. }, stub) in groups.iter().zip(stubs) {
             let parts: Vec<Span> = parts.iter().map(|&part| survey.parts.all[part].code).collect();
             match stub {
-                Ok(stub) => hook_calls.push(plan.add(&parts, stub)),
+                Ok(stub) => hook_calls.push(plan.add(&parts, stub, options)),
                 Err(reason) => plan.left_out.push(LeftOut {
                     address: parts[0].start.into(),
                     size: parts.iter().map(|part| u64::from(part.len())).sum(),
@@ -42,11 +68,11 @@ impl Plan {
         }
         plan.owners.sort_unstable_by_key(|owner| owner.part.start);
         plan.connect_hooks(&hook_calls);
-        Ok(plan)
+        plan
     }
 
     /// Returns the function's calls to hooks, which cannot be completed until all are added.
-    fn add(&mut self, parts: &[Span], mut stub: Stub) -> Vec<HookCall> {
+    fn add(&mut self, parts: &[Span], mut stub: Stub, options: Options) -> Vec<HookCall> {
         self.code.resize(self.code.len().next_multiple_of(ALIGNMENT), BREAKPOINT);
         let base = self.code.len() as u32;
         for &fixup in &stub.fixups {
@@ -58,7 +84,8 @@ impl Plan {
         }
         let is_lasting = |jump: &&Jump| !jump.is_restored && jump.kind != JumpKind::Island;
         let lasting_jumps = stub.jumps.iter().filter(is_lasting).count() as u32;
-        let skips = stub.hook_calls.iter().filter(|_| lasting_jumps > 0);
+        let skips =
+            stub.hook_calls.iter().filter(|_| lasting_jumps > 0 && !options.is_removed_later);
         let skips: Vec<u32> = skips.map(|call| base + call.start).collect();
         let restored = stub.jumps.iter().filter(|jump| jump.is_restored).count();
         self.totals.stores += (restored + skips.len()) as u32;

@@ -10,11 +10,12 @@ use crate::indirect::{self, Indirect};
 use crate::instruction::{Flow, Instruction, decode};
 use crate::parts::{Frame, Part};
 use crate::plan::Span;
-use crate::survey::Survey;
+use crate::survey::{Addresses, Survey};
 
 /// Functions are aligned to no more than this.
 const MAX_PADDING: u32 = 64;
 
+#[derive(Default)]
 pub struct Body {
     /// Sorted by address, without the padding.
     pub steps: Vec<Step>,
@@ -60,20 +61,32 @@ impl Body {
             let frames = survey.parts.frames(part, context)?;
             decoded.push(decode(&survey.module, part.code, &frames).collect::<Vec<_>>());
         }
-        let mut targets: Vec<u32> =
-            decoded.iter().flatten().filter_map(Instruction::destination).collect();
-        targets.sort_unstable();
+        let targets = decoded.iter().flatten().filter_map(Instruction::destination).collect();
 
-        let mut body =
-            Body { steps: Vec::new(), entry: 0, padding: Vec::new(), branches: Vec::new() };
+        let mut body = Body::default();
         for (part, instructions) in parts.iter().zip(decoded) {
-            body.add_part(survey, part, instructions, &targets)?;
+            check_part(survey, part, &instructions)?;
+            let first = body.steps.len();
+            body.add_part(survey, part, instructions, &targets);
+            check_ends_in_call(&body.steps[first..])?;
         }
         body.entry = body.index_of(entry).ok_or(Reason::NoEntry)?;
         let code: Vec<Span> = parts.iter().map(|part| part.code).collect();
         body.follow_direct_jumps(&code)?;
         body.follow_indirect_jumps(survey, &code)?;
         Ok(body)
+    }
+
+    /// Enough of a function to patch its entry, however odd the rest of it is.
+    pub fn without_exits(survey: &Survey, part: &Part) -> Body {
+        let frames = [(part.code.start, Frame::AT_ENTRY)];
+        let instructions: Vec<_> = decode(&survey.module, part.code, &frames).collect();
+        let targets = instructions.iter().filter_map(Instruction::destination).collect();
+        let mut body = Body::default();
+        body.add_part(survey, part, instructions, &targets);
+        // Its branches are not known well enough to redirect them.
+        body.steps.iter_mut().for_each(|step| step.is_fixed_target = step.is_target);
+        body
     }
 
     pub fn index_of(&self, address: u32) -> Option<usize> {
@@ -99,27 +112,18 @@ impl Body {
         survey: &Survey,
         part: &Part,
         instructions: Vec<Instruction>,
-        branch_targets: &[u32],
-    ) -> Result<(), Reason> {
+        branch_targets: &Addresses,
+    ) {
         let Span { start, end } = part.code;
-        if !survey.entries.within(Span { start: start + 1, end }).is_empty() {
-            return Err(Reason::SeveralEntries);
-        }
-        if instructions.windows(2).any(|pair| pair[0].switches_stacks(&pair[1])) {
-            return Err(Reason::SwitchesStacks);
-        }
         let after = Span { start: end, end: part.limit.min(end + MAX_PADDING) };
-        let mut fixed: Vec<u32> = survey.fixed_targets(Span { start, end: after.end }).collect();
-        fixed.push(start);
-        fixed.sort_unstable();
+        let fixed: Addresses =
+            survey.fixed_targets(Span { start, end: after.end }).chain([start]).collect();
         let step = |instruction: Instruction| {
-            let is_fixed_target = fixed.binary_search(&instruction.address()).is_ok();
-            let is_target =
-                is_fixed_target || branch_targets.binary_search(&instruction.address()).is_ok();
+            let is_fixed_target = fixed.contains(instruction.address());
+            let is_target = is_fixed_target || branch_targets.contains(instruction.address());
             Step { instruction, is_fixed_target, is_target, is_exit: false }
         };
 
-        let first = self.steps.len();
         let mut is_reached = true;
         let mut follows_call = false;
         for mut step in instructions.into_iter().map(step) {
@@ -135,7 +139,7 @@ impl Body {
             }
         }
         if is_reached {
-            return check_ends_in_call(&self.steps[first..]);
+            return;
         }
         let following = decode(&survey.module, after, &[]).map(step);
         let mut free_from = end;
@@ -146,7 +150,6 @@ impl Body {
         if let Some(gap) = survey.module.gap_between_sections(free_from) {
             self.add_padding(gap, None);
         }
-        Ok(())
     }
 
     fn add_padding(&mut self, bytes: Span, frame: Option<Frame>) {
@@ -222,6 +225,16 @@ impl Body {
         }
         Ok(())
     }
+}
+
+fn check_part(survey: &Survey, part: &Part, instructions: &[Instruction]) -> Result<(), Reason> {
+    if !survey.entries.within(Span { start: part.code.start + 1, ..part.code }).is_empty() {
+        return Err(Reason::SeveralEntries);
+    }
+    if instructions.windows(2).any(|pair| pair[0].switches_stacks(&pair[1])) {
+        return Err(Reason::SwitchesStacks);
+    }
+    Ok(())
 }
 
 /// Code may run to its end only after a call that does not return.

@@ -50,6 +50,10 @@ pub enum Cfa {
 }
 
 impl Frame {
+    /// The frame at a function's first instruction.
+    pub const AT_ENTRY: Frame =
+        Frame { cfa: Cfa::Register(X86_64::RSP, RETURN_ADDRESS_BYTES as i32), saved: [0; _] };
+
     /// How many bytes lie between `rsp` and the return address, if the unwinder goes by `rsp`.
     pub fn depth(&self) -> Option<i64> {
         let Cfa::Register(X86_64::RSP, offset) = self.cfa else { return None };

@@ -166,6 +166,11 @@ impl Plan {
         Some(owner.function as usize)
     }
 
+    /// For all its functions together.
+    pub fn edit_count(&self) -> usize {
+        self.jumps.len()
+    }
+
     /// Sorted by address.
     pub fn left_out(&self) -> &[LeftOut] {
         &self.left_out

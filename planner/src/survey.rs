@@ -72,7 +72,7 @@ impl Addresses {
 impl FromIterator<u32> for Addresses {
     fn from_iter<I: IntoIterator<Item = u32>>(addresses: I) -> Addresses {
         let mut sorted: Vec<u32> = addresses.into_iter().collect();
-        sorted.par_sort_unstable();
+        sorted.sort_unstable();
         sorted.dedup();
         Addresses(sorted)
     }

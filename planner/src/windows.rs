@@ -21,7 +21,7 @@ pub const SHORT_JUMP_BYTES: u32 = 2;
 /// How many instructions are considered for moving one, before giving up.
 const MAX_TRIES: usize = 256;
 /// The entry may be logged this many instructions late.
-const MAX_ENTRY_DELAY: usize = 4;
+const MAX_ENTRY_DELAY: usize = 12;
 const ARGUMENT_REGISTERS: [Register; 6] =
     [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9];
 
@@ -161,9 +161,10 @@ impl Chooser<'_> {
             return false;
         }
         self.tries_left -= 1;
+        let may_use_island = self.means >= Means::Islands && !self.options.is_removed_later;
         self.attempt(|it| it.add_near_jump(step))
             || self.attempt(|it| it.move_all_before(step))
-            || (self.means >= Means::Islands && self.attempt(|it| it.add_short_jump(step)))
+            || (may_use_island && self.attempt(|it| it.add_short_jump(step)))
     }
 
     fn attempt(&mut self, work: impl FnOnce(&mut Self) -> bool) -> bool {
@@ -185,7 +186,7 @@ impl Chooser<'_> {
         let instruction = self.instruction(step);
         let is_imitated = self.means == Means::ImitatedCalls && instruction.can_be_imitated();
         (instruction.can_be_moved() || is_imitated)
-            && (self.options.stubs_have_unwind_info || !instruction.can_fault())
+            && (self.options.moves_faulting_instructions || !instruction.can_fault())
     }
 
     fn mark_moved(&mut self, step: usize) {
@@ -273,6 +274,9 @@ impl Chooser<'_> {
             }
             if !instruction.falls_through() {
                 return self.end_of_padding(instruction.end()) >= end;
+            }
+            if self.options.has_one_instruction_per_window {
+                return false;
             }
         }
         false

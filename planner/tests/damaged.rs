@@ -4,7 +4,7 @@ use std::fs;
 
 use funtrace_planner::{Error, Options, Placement, Plan};
 
-const OPTIONS: Options = Options { stubs_have_unwind_info: true };
+const OPTIONS: Options = Options::AT_LOAD;
 
 fn small_program() -> Vec<u8> {
     fs::read("/bin/true").unwrap()

@@ -11,5 +11,6 @@ pub mod process;
 pub mod stubs;
 pub mod supervisor;
 pub mod trace_file;
+pub mod visit;
 
 pub use notice::{Failure, Notice, Notices, WatchNotice};

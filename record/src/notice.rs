@@ -10,6 +10,7 @@ use funtrace_decoder::trace::Nanos;
 use crate::cull::Obstacle;
 
 use crate::incidents::Incident;
+use crate::visit::VisitNotice;
 
 use crate::stubs::PatchNotice;
 use crate::supervisor::ProcessNotice;
@@ -85,6 +86,8 @@ pub enum Notice {
     },
     Watch(WatchNotice),
     Patch(PatchNotice),
+    /// About the process with this pid.
+    Visit(u32, VisitNotice),
     /// A pattern of functions to drop matched none.
     UnmatchedDrop {
         pattern: String,

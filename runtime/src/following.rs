@@ -10,6 +10,7 @@ use funtrace_format::slot::{Slot, WINDOWS};
 
 use crate::arch::Call;
 use crate::process::Process;
+use crate::ring_table::{WaitState, this_thread};
 use crate::{clock, thread};
 
 /// The thread has just logged `slot`, which may be an event of a followed function.
@@ -42,27 +43,57 @@ fn on_wait(call: Call, epoll: Option<u32>) {
     let Some(process) = Process::if_open() else { return };
     let wait = Wait { stack: call.entry_stack(), epoll };
     let address = call.function();
-    let log = |kind| {
-        thread::record(kind, address, wait.stack);
-        RingEvent { kind, address, stack: wait.stack, time: clock::now() }
-    };
-    let end_round = || {
-        let time = clock::now();
-        with_follower(process, |follower, index| follower.end_round(wait, Position { time, index }))
-    };
-    let is_loops_wait = follows_rounds(process).then(end_round).flatten();
-    if is_loops_wait.is_some() {
-        log(EventKind::Enter);
-    }
+    let state = before_wait(process, wait, address);
     call.make();
-    if follows_rounds(process) {
-        // Another run of the tool may have begun during the wait.
-        let is_known = with_follower(process, |follower, _| follower.has_waited()) == Some(true);
-        let is_loops_wait = is_loops_wait.filter(|_| is_known).or_else(end_round);
-        let event = log(EventKind::Return);
-        if is_loops_wait == Some(true) {
-            with_follower(process, |follower, index| follower.begin_round(&event, index));
-        }
+    after_wait(process, wait, address, state);
+}
+
+/// The same in a visited process, at the entry or at the return of the function at `address`. The
+/// arguments mean nothing at its return.
+pub fn on_patched_wait(wait: Wait, address: u64, kind: EventKind, descriptors: usize) {
+    let Some(process) = Process::if_open() else { return };
+    let state = &this_thread().patched_wait;
+    if kind == EventKind::Return {
+        after_wait(process, wait, address, state.replace(WaitState::Unseen));
+    } else if descriptors as c_int > 0 {
+        state.set(before_wait(process, wait, address));
+    } else {
+        state.set(WaitState::Sleep);
+    }
+}
+
+fn before_wait(process: &Process, wait: Wait, address: u64) -> WaitState {
+    let state = if follows_rounds(process) { end_round(process, wait) } else { WaitState::Unseen };
+    if state != WaitState::Unseen {
+        thread::record(EventKind::Enter, address, wait.stack);
+    }
+    state
+}
+
+fn after_wait(process: &Process, wait: Wait, address: u64, mut state: WaitState) {
+    if state == WaitState::Sleep || !follows_rounds(process) {
+        return;
+    }
+    // Another run of the tool may have begun during the wait.
+    let is_known = with_follower(process, |follower, _| follower.has_waited()) == Some(true);
+    if state == WaitState::Unseen || !is_known {
+        state = end_round(process, wait);
+    }
+    let kind = EventKind::Return;
+    thread::record(kind, address, wait.stack);
+    if state == WaitState::OfLoop {
+        let event = RingEvent { kind, address, stack: wait.stack, time: clock::now() };
+        with_follower(process, |follower, index| follower.begin_round(&event, index));
+    }
+}
+
+fn end_round(process: &Process, wait: Wait) -> WaitState {
+    let time = clock::now();
+    let end = |follower: ThreadFollower, index| follower.end_round(wait, Position { time, index });
+    match with_follower(process, end) {
+        None => WaitState::Unseen,
+        Some(false) => WaitState::Nested,
+        Some(true) => WaitState::OfLoop,
     }
 }
 

@@ -33,6 +33,29 @@ pub fn show_following(following: &'static Following) {
     FOLLOWING.store(ptr::from_ref(following).cast_mut(), Release);
 }
 
+/// Null unless a tool has put this copy into a running process. See `os::thread_table`.
+pub static THREAD_TABLE: AtomicPtr<ThreadTable> = AtomicPtr::new(ptr::null_mut());
+/// How far from a thread pointer the C library keeps the thread's id.
+pub static TID_OFFSET: AtomicU64 = AtomicU64::new(0);
+
+pub const THREAD_BLOCK_BYTES: usize = 64;
+/// A thread's id chooses one of this many positions. It is there, or at one of the next few.
+pub const THREAD_TABLE_HOMES: usize = 1 << 14;
+pub const THREAD_TABLE_PROBES: usize = 32;
+const THREAD_TABLE_LENGTH: usize = THREAD_TABLE_HOMES + THREAD_TABLE_PROBES;
+
+#[derive(zerocopy::FromBytes, zerocopy::IntoBytes)]
+#[repr(C)]
+pub struct ThreadTable {
+    /// 0 where a position is free.
+    pub tids: [AtomicU32; THREAD_TABLE_LENGTH],
+    pub blocks: [[AtomicU64; THREAD_BLOCK_BYTES / size_of::<u64>()]; THREAD_TABLE_LENGTH],
+}
+
+pub fn is_visitor() -> bool {
+    !THREAD_TABLE.load(Relaxed).is_null()
+}
+
 pub fn is_recording() -> bool {
     MODE.load(Relaxed) == Mode::Recording as i8
 }

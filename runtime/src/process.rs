@@ -76,7 +76,13 @@ impl Process {
         let (mut store, region, registration) =
             match supervisor.and_then(|supervisor| supervisor.share(REGISTRY_BYTES)) {
                 Some((store, region, registration)) => (store, region, Some(registration)),
-                None => (Store::Private, Store::Private.allocate_registry(REGISTRY_BYTES)?, None),
+                None => {
+                    // A visiting tool opens the memfd while the descriptor exists.
+                    let shared = hook_state::is_visitor().then(Store::shared).and_then(Result::ok);
+                    let mut store = shared.map_or(Store::Private, |(store, _file)| store);
+                    let region = store.allocate_registry(REGISTRY_BYTES)?;
+                    (store, region, None)
+                }
             };
         let registry = &*Box::leak(try_box(OwnRegistry::new(runtime, region, &mut store))?);
         if let Some(parent) = LATEST.get() {

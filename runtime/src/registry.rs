@@ -20,9 +20,8 @@ use funtrace_format::slot::{ALL_WINDOWS, LOG_WINDOW_SIZE, WINDOWS};
 use rustix_futex_sync::Mutex;
 
 use crate::clock;
-use crate::hook_state::WIPED_BY_FORK;
+use crate::hook_state::{self, WIPED_BY_FORK};
 use crate::os::files::read_file;
-use crate::os::glibc;
 use crate::os::memory::{Region, Store, View};
 use crate::os::{loader, syscalls};
 use crate::runtime::Runtime;
@@ -153,7 +152,10 @@ fn describe_process(header: &mut RegistryHeader, runtime: &Runtime, place: Place
     header.pid = syscalls::pid();
     header.started = clock::now();
     header.stamp = clock::stamp();
-    header.entry_point = glibc::entry_point();
+    header.entry_point = runtime.entry_point;
+    if hook_state::is_visitor() {
+        header.features.insert(RegistryHeader::VISITOR);
+    }
     header.clock = runtime.clock.first;
     header.gcc_hooks = runtime.settings.gcc_hooks.into();
     header.unload_observer = loader::unload_observer();

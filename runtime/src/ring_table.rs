@@ -5,9 +5,10 @@
 //! Adding a ring does not take that lock, so a new thread never waits for a snapshot.
 
 use core::cell::Cell;
+use core::mem::offset_of;
 use core::ops::Deref;
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicI64, AtomicU64};
 use core::{ptr, slice};
 
 use funtrace_arch::PAGE_SIZE;
@@ -20,9 +21,9 @@ use rustix::io::{Errno, Result};
 use rustix_futex_sync::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use crate::os::memory::{Store, View};
-use crate::os::syscalls;
+use crate::os::{syscalls, thread_table};
 use crate::registry::OwnRegistry;
-use crate::{arch, clock};
+use crate::{arch, clock, hook_state};
 
 /// A ring that stays mapped for `'a`.
 #[derive(Clone, Copy)]
@@ -66,7 +67,14 @@ impl<'a> Ring<'a> {
 
     /// A thread logs even after its key destructors, so the kernel must say that it is gone.
     pub fn is_thread_gone(self) -> bool {
-        self.is_trimmed() || syscalls::has_thread_ended(self.tid)
+        if self.is_trimmed() {
+            return true;
+        }
+        if hook_state::is_visitor() && syscalls::has_thread_ended(self.tid) {
+            // Until now a new thread with the same id could take the ring over, so we ask again.
+            thread_table::forget(self.tid);
+        }
+        syscalls::has_thread_ended(self.tid)
     }
 
     /// Notes a name that the thread is being given now.
@@ -102,6 +110,17 @@ impl ProcessMemory for Ring<'_> {
 /// Negative, so that the hook tells it from a ring's address and from 0 with one test.
 const IGNORED: i64 = -1;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum WaitState {
+    /// The wait began before it was patched, or before its rounds were followed.
+    Unseen = 0,
+    /// It has no descriptors.
+    Sleep,
+    Nested,
+    OfLoop,
+}
+
 /// The thread-local block, which starts as zeros.
 #[repr(C)]
 pub struct ThreadBlock {
@@ -117,13 +136,26 @@ pub struct ThreadBlock {
     pub log_buf_size: Cell<u64>,
     /// The thread is being given a ring. That calls glibc, which may have been patched.
     pub is_attaching: Cell<bool>,
+    /// What [`crate::following`] must remember from the entry of a patched wait to its return.
+    pub patched_wait: Cell<WaitState>,
 }
 
 /// The calling thread's block. The reference cannot leave the thread, as the block is not `Sync`.
 pub fn this_thread() -> &'static ThreadBlock {
-    const { assert!(size_of::<ThreadBlock>() <= arch::THREAD_BLOCK_BYTES) };
+    const { assert!(size_of::<ThreadBlock>() <= hook_state::THREAD_BLOCK_BYTES) };
+    /// For the threads that cannot have one. They are ignored, so nothing else in it matters.
+    static SPARE: [AtomicI64; hook_state::THREAD_BLOCK_BYTES / size_of::<i64>()] = {
+        let mut words = [const { AtomicI64::new(0) }; _];
+        words[offset_of!(ThreadBlock, ring) / size_of::<i64>()] = AtomicI64::new(IGNORED);
+        words
+    };
+    let block = if hook_state::is_visitor() {
+        thread_table::own_block().unwrap_or(SPARE.as_ptr().cast())
+    } else {
+        arch::thread_block()
+    };
     // SAFETY: the block is large enough, zeros are a valid value, and it outlives the thread's code.
-    unsafe { &*arch::thread_block().cast() }
+    unsafe { &*block.cast() }
 }
 
 impl ThreadBlock {

@@ -15,6 +15,8 @@ pub struct Runtime {
     pub clock: Clock,
     /// The process that started it, as opposed to that one's forked children.
     pub first_pid: u64,
+    /// The address at which the executable was started.
+    pub entry_point: u64,
     pub exit_key: ExitKey,
 }
 

@@ -15,7 +15,6 @@ use funtrace_seccomp::FORBIDDEN;
 use rustix::io::{Errno, Result};
 use rustix_futex_sync::Mutex;
 
-use crate::clock;
 use crate::held_snapshot::{self, HeldSnapshot};
 use crate::os::credentials::Credentials;
 use crate::os::files::read_file;
@@ -24,6 +23,7 @@ use crate::os::{filters, futex};
 use crate::registry::OwnRegistry;
 use crate::runtime::Runtime;
 use crate::warn::WarnOnce;
+use crate::{clock, hook_state};
 
 /// Setting up and removing an ftrace instance takes seconds on a busy machine. A helper that takes
 /// longer than this has been killed by a sandbox, or is held by a debugger.
@@ -82,7 +82,7 @@ impl SchedHelper {
     pub fn start(&'static self) {
         static FAILED: WarnOnce = WarnOnce::new();
         let is_needed = !self.is_supervised() || self.has_snapshots.load(Relaxed);
-        if !self.registry.has_sched_ring() || !is_needed {
+        if !self.registry.has_sched_ring() || !is_needed || hook_state::is_visitor() {
             return;
         }
         let _asking = self.asking.lock();

@@ -7,6 +7,7 @@ use funtrace_format::buffer::{Append, Lossy, padded};
 use funtrace_format::link::{DEFAULTS_BYTES, NOTE_DEFAULTS};
 use funtrace_format::settings::{self as names, Number, Sched};
 
+use crate::hook_state;
 use crate::os::glibc::variable;
 use crate::os::{loader, syscalls};
 use crate::supervisor::Supervisor;
@@ -47,7 +48,7 @@ impl Settings {
             gcc_hooks: source.built_in(names::HOOKS) != Some(b"clang"),
             output_pattern,
             start_directory: syscalls::current_directory(),
-            supervisor: Supervisor::find(),
+            supervisor: if hook_state::is_visitor() { None } else { Supervisor::find() },
         }
     }
 }

@@ -42,7 +42,8 @@ pub fn on_module_loaded(is_instrumented: bool) {
     }
     let _blocked = SignalsBlocked::new();
     if Runtime::get().is_none() {
-        start();
+        warn::remember_stderr();
+        start(glibc::entry_point());
     }
     if !is_instrumented {
         return;
@@ -69,12 +70,23 @@ fn may_fork_to_probe() -> bool {
         })
 }
 
-fn start() {
-    warn::remember_stderr();
+/// Runs in a copy that a tool has put into a running process, each time that one visits. Its calls
+/// to glibc do nothing, so it has the default settings and installs no handler. It never prints.
+pub fn begin_visit(entry_point: u64) {
+    if Runtime::get().is_none() {
+        start(entry_point);
+    }
+    if let Some(process) = Process::open() {
+        process.registry.scan_modules();
+    }
+}
+
+fn start(entry_point: u64) {
     let runtime = Runtime {
         clock: Clock::start(),
         settings: Settings::read(),
         first_pid: syscalls::pid(),
+        entry_point,
         exit_key: ExitKey::new(thread::on_exit),
     };
     memory::prepare_for_forks();

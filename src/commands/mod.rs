@@ -1,6 +1,7 @@
 //! The commands, a file each.
 
 mod annotate;
+mod attach;
 mod cc;
 mod compare;
 mod cull;
@@ -22,7 +23,7 @@ mod watch;
 
 use std::process::ExitCode;
 
-/// A flight recorder for C and C++ programs
+/// A flight recorder for C, C++ and Rust programs
 #[derive(clap::Parser)]
 #[command(name = "funtrace", version)]
 pub enum Command {
@@ -31,6 +32,7 @@ pub enum Command {
     Install(install::Args),
     Watch(watch::Args),
     Run(run::Args),
+    Attach(attach::Args),
     Snapshot(snapshot::Args),
     Decode(decode::Args),
     View(view::Args),
@@ -54,6 +56,7 @@ impl Command {
             Command::Install(args) => args.run(),
             Command::Watch(args) => args.run(),
             Command::Run(args) => args.run(),
+            Command::Attach(args) => args.run(),
             Command::Snapshot(args) => args.run(),
             Command::Decode(args) => args.run(),
             Command::View(args) => args.run(),

@@ -1,23 +1,12 @@
 //! `funtrace run`: run a program and keep its trace, however it ends.
 
 use std::ffi::OsString;
-use std::num::NonZeroUsize;
-use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
-use anyhow::ensure;
 use funtrace_format::settings::{LOG_BUF_SIZE, LOG_BUF_SIZES};
-use funtrace_record::Notices;
-use funtrace_record::code::{Hooks, Modules};
-use funtrace_record::supervisor::modes::{
-    EveryEvent, FileMode, Keep, LastMoments, Slowest, WithCulling, WithFile,
-};
 use funtrace_record::supervisor::{self, Launch, Outcome};
 
-use crate::cull_options::CullOptions;
-use crate::following::find_functions;
-use crate::patch_options::PatchOptions;
+use crate::recording_options::{RecordingOptions, say_written};
 use crate::{ending, notices, say};
 
 /// Run a program and keep its trace, however it ends
@@ -25,29 +14,8 @@ use crate::{ending, notices, say};
 #[command(after_help = "Examples:\n  funtrace run -o crash.raw -- ./server --port 8080\n  \
                         funtrace run --patch --slowest serve --top 3 -- ./server")]
 pub struct Args {
-    /// The file to write; %p is the pid [default: $FUNTRACE_OUTPUT, or funtrace.raw]
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
     #[command(flatten)]
-    patch: PatchOptions,
-    /// Switch off the hooks of hot, tiny functions while the program runs [default: off, but auto
-    /// with --patch unless --whole-run or --count is given]
-    #[arg(long, value_enum, value_name = "WHEN")]
-    cull: Option<Cull>,
-    #[command(flatten)]
-    cull_options: CullOptions,
-    /// Keep only the slowest calls to this function, with what every thread did meanwhile; repeatable
-    #[arg(long, value_name = "FUNCTION", group = "mode")]
-    slowest: Vec<String>,
-    /// How many of them, for each function
-    #[arg(long, value_name = "N", requires = "slowest", default_value = "1")]
-    top: NonZeroUsize,
-    /// Stream every event to the file
-    #[arg(long, group = "mode")]
-    whole_run: bool,
-    /// Keep only the number of calls to each function, and print the most called
-    #[arg(long, group = "mode", conflicts_with_all = ["cull", "drop"])]
-    count: bool,
+    recording: RecordingOptions,
     /// When the program succeeds and leaves traced processes running, record until they end too.
     /// --slowest, --whole-run and --count imply this
     #[arg(long)]
@@ -57,50 +25,23 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Cull {
-    /// Whenever the overhead is over the budget
-    Auto,
-    /// Only what --drop names
-    Off,
-}
-
 impl Args {
-    fn mode(&self, hooks: Hooks, notices: &Notices) -> anyhow::Result<WithCulling<WithFile>> {
-        let modules = Arc::new(Modules::new(notices.clone()));
-        let mut choices = self.cull_options.choices();
-        let is_implied = self.patch.is_given() && !self.whole_run && !self.count;
-        let is_auto = self.cull.map_or(is_implied, |cull| cull == Cull::Auto);
-        ensure!(is_auto || choices.budget.is_none(), "--budget needs --cull auto");
-        let mode: Box<dyn FileMode> = if !self.slowest.is_empty() {
-            let functions =
-                find_functions(&self.slowest, &self.command[0], hooks, &modules, &mut choices)?;
-            Box::new(Slowest::new(functions, self.top, notices.clone()))
-        } else if self.whole_run {
-            Box::new(EveryEvent::new(Keep::Events, notices.clone()))
-        } else if self.count {
-            Box::new(EveryEvent::new(Keep::Counts, notices.clone()))
-        } else {
-            Box::new(LastMoments::default())
-        };
-        let mode = WithFile::open(mode, self.output.as_deref(), modules.clone(), notices.clone())?;
-        Ok(WithCulling::new(mode, modules, choices, is_auto, notices.clone()))
-    }
-
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let notices = notices::printer();
-        let preparation = self.patch.prepare(&self.command, &notices)?;
-        let mut mode = self.mode(preparation.hooks(), &notices)?;
+        let recording = &self.recording;
+        let is_patched = recording.patch.is_given();
+        let preparation = recording.patch.prepare(&self.command, &notices)?;
+        let mut mode =
+            recording.mode(&self.command[0], preparation.hooks(), is_patched, &notices)?;
         let launch = Launch {
             program: &self.command[0],
             arguments: &self.command[1..],
-            output: self.output.as_deref(),
+            output: recording.output.as_deref(),
             runtime_library: preparation.runtime_library.as_deref(),
             patching: preparation.patching,
             follows_daemons: self.follow_daemons
-                || !self.slowest.is_empty()
-                || self.whole_run
-                || self.count,
+                || recording.follows_calls()
+                || recording.needs_every_event(),
         };
         let outcome = supervisor::run(&launch, &mut mode, &notices)?;
         let mut file = mode.inner.file;
@@ -117,19 +58,17 @@ impl Args {
             ));
         }
         let path = file.path.display();
-        if !file.is_empty() && file.is_incomplete() {
-            say(format_args!("wrote {path}, but part of the trace is missing"));
-        } else if !file.is_empty() {
-            say(format_args!("wrote {path}"));
+        if !file.is_empty() {
+            say_written(&file);
         } else if !outcome.has_failed {
             let reason = if preparation.is_refused && outcome.traced_processes == 0 {
                 "it has no hooks".to_owned()
             } else {
-                why_nothing_was_recorded(&outcome, self.patch.is_given())
+                why_nothing_was_recorded(&outcome, is_patched)
             };
             say(format_args!("{program} recorded nothing, so {path} was not written: {reason}"));
         }
-        let lacks_calls = outcome.has_failed && !self.slowest.is_empty() && !file.is_incomplete();
+        let lacks_calls = outcome.has_failed && recording.follows_calls() && !file.is_incomplete();
         if lacks_calls && outcome.status.success() {
             return Ok(crate::ERROR.into());
         }

@@ -6,14 +6,16 @@ use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, ExitStatus, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use funtrace_analysis::load::{RUN_START, run_line};
+use funtrace_record::process::Live;
 use funtrace_record::supervisor::{Child, exit_code};
 use rustix::event::{PollFd, PollFlags, poll};
 use which::which;
 
-use crate::options::Symbols;
+use crate::options::{Symbols, parse_duration};
 use crate::{say, terminal};
 
 const HARDWARE_EVENTS: [&str; 5] =
@@ -23,13 +25,20 @@ const HARDWARE_EVENTS: [&str; 5] =
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   funtrace sample -o tests.runs -- ./unit_tests --filter parser
+  funtrace sample -p 4711 --for 10s
   funtrace report tests.runs --own-code
 
 Build with -g -fno-omit-frame-pointer to get lines and whole stacks.")]
 pub struct Args {
     /// The file to add the run to. Programs that run at the same time may share one
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE", default_value = "funtrace.runs")]
     output: PathBuf,
+    /// Sample this running process, until it ends or Ctrl-C is pressed
+    #[arg(short, long, value_name = "PID", conflicts_with = "command")]
+    pid: Option<u32>,
+    /// Sample it for no longer than this
+    #[arg(long = "for", value_name = "DURATION", requires = "pid", value_parser = parse_duration)]
+    duration: Option<Duration>,
     /// Events as `perf record -e` takes them; repeatable [default: cycles, branches, branch-misses,
     /// cache-references and cache-misses, or cpu-clock without hardware counters]
     #[arg(short, long = "event", value_name = "EVENTS")]
@@ -46,23 +55,25 @@ pub struct Args {
     #[command(flatten)]
     symbols: Symbols,
     /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    #[arg(required_unless_present = "pid", trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
 }
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let perf = self.perf_bin.display();
-        let program = &self.command[0];
         ensure!(
             which(&self.perf_bin).is_ok(),
             "cannot run {perf}; install Linux perf, or give its path with --perf-bin"
         );
-        ensure!(
-            which(program).is_ok(),
-            "cannot run {}: there is no such program, or it is not executable",
-            program.display()
-        );
+        match (self.pid, self.command.first()) {
+            (Some(pid), _) => ensure!(Live::is_running(pid), "there is no running process {pid}"),
+            (None, Some(program)) if which(program).is_err() => bail!(
+                "cannot run {}: there is no such program, or it is not executable",
+                program.display()
+            ),
+            (None, _) => {}
+        }
         let loader = self.symbols.loader()?;
         let cannot_add = || format!("cannot add to {}", self.output.display());
         // Find out before the run whether it can be kept.
@@ -91,6 +102,10 @@ impl Args {
         kept.with_context(|| {
             format!("{}; the recording is kept in {}", cannot_add(), folder.keep().display())
         })?;
+        if self.pid.is_some() {
+            say(format_args!("added the run to {}", self.output.display()));
+            return Ok(ExitCode::SUCCESS);
+        }
         Ok(exit_code(status).into())
     }
 
@@ -108,7 +123,11 @@ impl Args {
         let events =
             if self.events.is_empty() { self.default_events() } else { self.events.clone() };
         perf.args(events.iter().map(|event| format!("--event={event}")));
+        perf.args(self.pid.map(|pid| format!("--pid={pid}")));
         perf.arg("--").args(&self.command);
+        if let Some(duration) = self.duration {
+            perf.arg("sleep").arg(duration.as_secs_f64().to_string());
+        }
 
         let mut child = Child::spawn(perf)?;
         loop {

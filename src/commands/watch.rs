@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use funtrace_record::code::{Hooks, Modules};
 use funtrace_record::supervisor::modes::{OutputOptions, Watch, WatchOptions, WithCulling};
-use funtrace_record::supervisor::{self, Launch};
+use funtrace_record::supervisor::{self, Attachment, Launch};
 
 use crate::background_printer::BackgroundPrinter;
 use crate::cull_options::CullOptions;
 use crate::following;
-use crate::patch_options::{PatchOptions, Preparation};
+use crate::options::parse_duration;
+use crate::patch_options::PatchOptions;
 
 const DEFAULT_STALL: Duration = Duration::from_millis(100);
 
@@ -59,14 +60,6 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-fn parse_duration(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
-        Ok(Duration::ZERO) => Err("expected a duration above 0".to_owned()),
-        Ok(duration) => Ok(duration),
-        Err(_) => Err("expected a duration with a unit, such as 250us, 10ms or 2s".to_owned()),
-    }
-}
-
 /// A C++ name may have a `=` of its own, so the last one counts.
 fn parse_over(text: &str) -> Result<(String, Duration), String> {
     match text.rsplit_once('=') {
@@ -107,7 +100,13 @@ impl Args {
             Some(_) => None,
             None => Some(self.patch.prepare_where_needed(&self.command, &notices)?),
         };
-        let hooks = preparation.as_ref().map_or(Hooks::Compiled, Preparation::hooks);
+        let visitor =
+            self.pid.map(|pid| self.patch.visitor_for(pid, &notices)).transpose()?.flatten();
+        let hooks = match &preparation {
+            Some(preparation) => preparation.hooks(),
+            None if visitor.is_some() => Hooks::Patched,
+            None => Hooks::Compiled,
+        };
         let functions = following::find_functions(&names, &program, hooks, &modules, &mut choices)?;
         let options = WatchOptions {
             over: functions.into_iter().zip(thresholds).collect(),
@@ -124,7 +123,7 @@ impl Args {
         let watch = Watch::new(options, modules.clone(), notices.clone())?;
         let mut mode = WithCulling::new(watch, modules, choices, true, notices.clone());
         if let Some(pid) = self.pid {
-            supervisor::attach(pid, &mut mode, &notices)?;
+            supervisor::attach(&Attachment { pid, visitor, duration: None }, &mut mode, &notices)?;
         }
         let Some(preparation) = preparation else { return Ok(ExitCode::SUCCESS) };
         let launch = Launch {

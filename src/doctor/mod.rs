@@ -3,6 +3,7 @@
 mod facts;
 mod machine;
 mod patching;
+mod process;
 mod program;
 
 #[cfg(target_arch = "x86_64")]
@@ -14,6 +15,7 @@ use std::fmt;
 use funtrace_decoder::output::printable;
 
 pub use machine::machine;
+pub use process::process;
 pub use program::program;
 
 pub enum Finding {

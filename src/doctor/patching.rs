@@ -69,7 +69,7 @@ impl<'a> Coverage<'a> {
     fn of(module: &'a ModuleFacts) -> anyhow::Result<Coverage<'a>> {
         let file = ElfFile::open(&module.path)?;
         let plans = Plans::new(cache_beside(&Prefix::library_to_preload()?));
-        let plan = plans.get(&file, Options { stubs_have_unwind_info: true })?;
+        let plan = plans.get(&file, Options::AT_LOAD)?;
         let mut left_out: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for function in missing_functions(&plan, &file) {
             left_out.entry(function.reason).or_default().push(function.address);

@@ -102,7 +102,14 @@ fn supervisor() {
 fn watch() {
     rerun(
         "watch::",
-        &["::deployments::", "::long_runs::", "any_link_mode", "a_hang_gets", "no_stall"],
+        &[
+            "::deployments::",
+            "::endurance::",
+            "::long_runs::",
+            "any_link_mode",
+            "a_hang_gets",
+            "no_stall",
+        ],
     );
 }
 

@@ -22,6 +22,8 @@ macro_rules! library {
     };
 }
 
+pub const SHARED_LIBRARY: &[u8] = built!("libfuntrace.so");
+
 const FILES: &[(&str, &[u8])] = &[
     ("include/funtrace.h", include_bytes!("../../include/funtrace.h")),
     library!("libfuntrace.a"),
@@ -32,7 +34,7 @@ const FILES: &[(&str, &[u8])] = &[
     library!("libfuntrace_bare.a"),
     library!("libfuntrace_common_names.a"),
     library!("libfuntrace_common_names_static.a"),
-    library!("libfuntrace.so"),
+    ("lib/libfuntrace.so", SHARED_LIBRARY),
     // `-lfuntrace_interpose` brings the interposers into a dynamic link and nothing into a static one.
     library!("libfuntrace_interpose_libc.a"),
     ("lib/libfuntrace_interpose.so", b"INPUT(-lfuntrace_interpose_libc)\n"),
@@ -76,7 +78,7 @@ impl Prefix {
         let release = cached.0.file_name().unwrap_or_default();
         let publish = |folder: PathBuf| {
             let prefix = Prefix(folder.join(release));
-            prefix.write("lib/libfuntrace.so", built!("libfuntrace.so")).ok()?;
+            prefix.write("lib/libfuntrace.so", SHARED_LIBRARY).ok()?;
             for folder in [&folder, &prefix.0, &prefix.lib()] {
                 let _ = fs::set_permissions(folder, fs::Permissions::from_mode(0o755));
             }

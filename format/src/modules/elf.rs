@@ -53,12 +53,12 @@ pub struct Elf<'a, P> {
 
 impl<'a, P: ProcessMemory> Elf<'a, P> {
     pub fn read(process: &'a P, address: u64) -> Option<Self> {
-        let header: ElfHeader = process.get(Place { address, offset: 0 })?;
+        let header: ElfHeader = process.get(Place::at(address))?;
         (header.magic == *b"\x7fELF").then_some(Elf { process, address, header })
     }
 
     fn place(&self, file_offset: u64) -> Place {
-        Place { address: self.address.wrapping_add(file_offset), offset: 0 }
+        Place::at(self.address.wrapping_add(file_offset))
     }
 
     fn program_headers(&self) -> impl Iterator<Item = ProgramHeader> {

@@ -41,6 +41,11 @@ pub struct Place {
 }
 
 impl Place {
+    /// For a reader that goes by addresses.
+    pub fn at(address: u64) -> Place {
+        Place { address, offset: 0 }
+    }
+
     pub fn plus(self, bytes: usize) -> Place {
         let add = |base: u64| base.wrapping_add(bytes as u64);
         Place { address: add(self.address), offset: add(self.offset) }
@@ -74,7 +79,7 @@ pub struct RegistryHeader {
     pub version: u64,
     pub place: Place,
     pub pid: u64,
-    /// When the registry was made.
+    /// When the registry was made, or the latest visit began.
     pub started: Ticks,
     /// The earliest reading of both clocks, from which the TSC's rate is measured.
     pub clock: ClockPair,
@@ -208,6 +213,10 @@ impl Registry {
 
 /// A copy of the header leads to the rest of the registry. What cannot be read counts as empty.
 impl RegistryHeader {
+    /// A tool has put the runtime into the running process. It has hooks only during a visit, and
+    /// no thread to collect scheduler events.
+    pub const VISITOR: Features = Features::bit(0);
+
     /// Copies the header at `place`, if there is one. An older layout is given today's form.
     pub fn read(process: &impl ProcessMemory, place: Place) -> Option<RegistryHeader> {
         let mut header = process.get::<RegistryHeader>(place)?;
@@ -265,6 +274,11 @@ impl RegistryHeader {
         self.entry_point != 0 && Ticks(self.disabled_until.load(Acquire)) <= time
     }
 
+    /// The events before this time are left from earlier visits.
+    pub fn recorded_since(&self) -> Ticks {
+        if self.features.has(RegistryHeader::VISITOR) { self.started } else { Ticks(0) }
+    }
+
     pub fn windows(&self) -> [u64; WINDOWS] {
         self.windows.each_ref().map(|window| window.load(Acquire))
     }
@@ -280,6 +294,11 @@ impl RegistryHeader {
     pub fn read_cullings(&self, process: &impl ProcessMemory) -> Result<Vec<Culling>, OutOfMemory> {
         let count = (self.culling_count.load(Acquire) as usize).min(self.culling_capacity());
         self.read_items(process, self.culling_offset(0), count)
+    }
+
+    /// Where the list of [`crate::patched`] is, and how many bytes it has room for.
+    pub fn patch_list(&self) -> (Place, usize) {
+        (self.place.plus(self.patch_list.offset_of(0)), self.patch_list.capacity())
     }
 
     /// The list of [`crate::patched`], as long as it was when this header was copied.

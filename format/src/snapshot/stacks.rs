@@ -191,7 +191,7 @@ fn read(process: &impl ProcessMemory, addresses: Range<u64>) -> Result<Reading, 
     let mut address = addresses.start;
     while address < addresses.end && reading.len() < MAX_WORDS {
         let words = &mut page[address as usize % PAGE_SIZE / WORD..];
-        if process.read(Place { address, offset: 0 }, words.as_mut_bytes()).is_none() {
+        if process.read(Place::at(address), words.as_mut_bytes()).is_none() {
             break;
         }
         for &value in &*words {

@@ -71,13 +71,6 @@ impl Edit {
     }
 }
 
-/// A thread in a stub is as if at `address`, with `stack_bytes` added to its `rsp`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Origin {
-    pub address: u64,
-    pub stack_bytes: u64,
-}
-
 impl Plan {
     /// A multiple of the page size.
     pub fn object_size(&self) -> u64 {
@@ -138,34 +131,11 @@ impl Linked<'_> {
     pub fn moved(&self, address: u64) -> Option<u64> {
         let (function, address) = self.function_at(address)?;
         self.jumps(function).iter().find(|jump| {
-            let first = jump.address + u32::from(jump.kind != JumpKind::Island);
-            (first..jump.address + u32::from(jump.length)).contains(&address)
+            (jump.address + 1..jump.address + u32::from(jump.length)).contains(&address)
         })?;
         let mut rows = self.plan.rows_of(function);
         let (offset, _) = rows.find(|(_, row)| row.origin == address && row.stack_bytes == 0)?;
         Some(self.in_stubs(offset))
-    }
-
-    /// Where a thread on an island must go on, once the original bytes are back. None if it is on
-    /// none. Ask only about functions that were switched on.
-    pub fn off_island(&self, address: u64) -> Option<u64> {
-        let (function, address) = self.function_at(address)?;
-        let mut short_jumps =
-            self.jumps(function).iter().filter(|jump| jump.kind == JumpKind::Short);
-        short_jumps
-            .find(|jump| jump.destination == address)
-            .map(|jump| self.in_module(jump.address))
-    }
-
-    /// What a thread at an address in a stub is doing.
-    pub fn origin(&self, address: u64) -> Option<Origin> {
-        let offset = u32::try_from(address.checked_sub(self.in_stubs(0))?).ok()?;
-        let functions = &self.plan.functions;
-        let function = functions.get(functions.partition_point(|f| f.code.end <= offset))?;
-        let mut rows = self.plan.rows_of(function);
-        let (_, row) =
-            rows.find(|&(start, row)| (start..start + u32::from(row.length)).contains(&offset))?;
-        Some(Origin { address: self.in_module(row.origin), stack_bytes: row.stack_bytes.into() })
     }
 
     /// The function at an address, and the same address in the file.

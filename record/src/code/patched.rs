@@ -38,10 +38,7 @@ impl PatchedFunctions {
     fn read_entries(&self, process: &impl ProcessMemory) -> Vec<u64> {
         let count = self.listed.functions.min(MAX_FUNCTIONS) as usize;
         let mut descriptors = vec![Descriptor::new_zeroed(); count];
-        process.read(
-            Place { address: self.listed.descriptors, offset: 0 },
-            descriptors.as_mut_bytes(),
-        );
+        process.read(Place::at(self.listed.descriptors), descriptors.as_mut_bytes());
         descriptors.iter().map(Descriptor::function).collect()
     }
 }

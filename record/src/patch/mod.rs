@@ -24,7 +24,7 @@ use funtrace_format::registry::{Place, ProcessMemory, RegistryHeader};
 use crate::code::{Function, Loaded};
 use crate::process::{self, Live};
 use deadline::Deadline;
-use permanent::PermanentModules;
+pub(crate) use permanent::PermanentModules;
 
 /// A change to some bytes of code. It is made only if they are exactly `old`, and so not under a
 /// breakpoint. Only the bytes that differ are written.
@@ -180,12 +180,12 @@ impl CodeWriter {
         let addresses = (address..).step_by(buffer.len());
         expected.chunks(buffer.len()).zip(addresses).all(|(part, address)| {
             let found = &mut buffer[..part.len()];
-            self.live.read(Place { address, offset: 0 }, found).is_some() && found == part
+            self.live.read(Place::at(address), found).is_some() && found == part
         })
     }
 
     fn read<T: zerocopy::FromBytes + zerocopy::IntoBytes>(&self, address: u64) -> Option<T> {
-        self.live.get(Place { address, offset: 0 })
+        self.live.get(Place::at(address))
     }
 
     /// A write also fails if the process has just ended, but then so does a read.

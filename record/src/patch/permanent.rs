@@ -65,7 +65,11 @@ impl PermanentModules {
 
     pub fn contains(&self, module: &Loaded) -> bool {
         module.addresses.contains(&self.entry_point)
-            || module.dynamic_section().is_some_and(|own| self.dynamic_sections.contains(&own))
+            || module.dynamic_section().is_some_and(|own| self.has_dynamic_section(own))
+    }
+
+    pub fn has_dynamic_section(&self, address: u64) -> bool {
+        self.dynamic_sections.contains(&address)
     }
 }
 
@@ -74,7 +78,7 @@ fn array<T: FromBytes + IntoBytes>(
     process: &impl ProcessMemory,
     address: u64,
 ) -> impl Iterator<Item = T> {
-    let first = Place { address, offset: 0 };
+    let first = Place::at(address);
     (0..MAX_ITEMS).map_while(move |index| process.get(first.plus(index * size_of::<T>())))
 }
 
@@ -86,7 +90,7 @@ fn linker_state(process: &impl ProcessMemory, headers: u64, count: u64) -> Optio
     let dynamic = array::<[u64; 2]>(process, address_of(libc::PT_DYNAMIC)?.wrapping_add(bias));
     let [_, address] =
         dynamic.take_while(|&[tag, _]| tag != DT_NULL).find(|&[tag, _]| tag == DT_DEBUG)?;
-    process.get(Place { address, offset: 0 })
+    process.get(Place::at(address))
 }
 
 /// `dlopen` adds to the end of the dynamic linker's list, so all that comes before the linker itself
@@ -96,7 +100,7 @@ fn listed_before_linker(process: &impl ProcessMemory, linker: &LinkerState) -> O
     let mut dynamic_sections = Vec::new();
     let mut address = linker.first_module;
     while dynamic_sections.len() < MAX_ITEMS {
-        let module: LinkMap = process.get(Place { address, offset: 0 })?;
+        let module: LinkMap = process.get(Place::at(address))?;
         if module.bias == linker.linker_bias {
             return Some(dynamic_sections);
         }

@@ -172,7 +172,7 @@ type Page = Box<[u64; PAGE_SIZE / size_of::<u64>()]>;
 impl Memory {
     pub fn read<T: FromBytes + IntoBytes>(&self, address: u64) -> Option<T> {
         let mut value = T::new_zeroed();
-        self.process.read(Place { address, offset: 0 }, value.as_mut_bytes())?;
+        self.process.read(Place::at(address), value.as_mut_bytes())?;
         Some(value)
     }
 
@@ -190,9 +190,9 @@ impl Memory {
         // The next page may be unmapped, which leaves the rest zero.
         let (first, rest) =
             bytes.split_at_mut(MAX_LENGTH.min(PAGE_SIZE - address as usize % PAGE_SIZE));
-        self.process.read(Place { address, offset: 0 }, first)?;
+        self.process.read(Place::at(address), first)?;
         if !first.contains(&0) {
-            self.process.read(Place { address: address + first.len() as u64, offset: 0 }, rest);
+            self.process.read(Place::at(address + first.len() as u64), rest);
         }
         Some(String::from_utf8_lossy(funtrace_format::buffer::until_nul(&bytes)).into_owned())
     }

@@ -13,6 +13,7 @@ use nix::unistd::Pid;
 use rustc_hash::FxHashMap;
 
 use super::procfs::{self, Task, is_our_helper};
+use crate::process;
 
 /// Only the busiest processes and threads are examined, and only so many of their threads.
 const MAX_RIVALS: usize = 16;
@@ -40,7 +41,7 @@ impl Census {
         pids.dedup();
         let threads = pids.iter().flat_map(|&pid| procfs::threads(pid)).take(MAX_OWN_THREADS);
         let own_pid = std::process::id();
-        let others = procfs::processes().into_iter().filter(|&pid| pid != own_pid);
+        let others = process::all_pids().filter(|&pid| pid != own_pid);
         Census {
             time: crate::process::now(),
             processes: others.filter_map(with_cpu_time).collect(),

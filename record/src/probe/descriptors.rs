@@ -11,6 +11,7 @@ use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, statx};
 use super::procfs::{self, Task};
 use super::sockets;
 use super::system_call::only;
+use crate::process;
 
 /// A search for the other end gives up after this many descriptors.
 const MAX_SEARCHED: usize = 4096;
@@ -116,7 +117,7 @@ fn is_fifo(path: &str) -> bool {
 /// copy of its child's end, so the asking process counts only if there is no other.
 fn find_owner(asker: Task, link: &str, is_wanted: impl Fn(Task, u32) -> bool) -> Option<Party> {
     let mut searched = 0;
-    let mut pids = procfs::processes();
+    let mut pids: Vec<u32> = process::all_pids().collect();
     // Related processes tend to have nearby pids.
     pids.sort_by_key(|pid| pid.abs_diff(asker.pid));
     pids.retain(|&pid| {
@@ -124,7 +125,7 @@ fn find_owner(asker: Task, link: &str, is_wanted: impl Fn(Task, u32) -> bool) ->
             return false;
         }
         let owner = Task::main_thread(pid);
-        let descriptors = procfs::numbered_entries(&owner.path("fd"));
+        let descriptors = process::numbered_entries(&owner.path("fd"));
         searched += 1 + descriptors.len().min(MAX_SEARCHED / 4);
         descriptors.into_iter().take(MAX_SEARCHED / 4).any(|descriptor| {
             read_link(&owner.path(&format!("fd/{descriptor}"))).is_some_and(|found| found == link)

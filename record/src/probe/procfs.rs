@@ -1,6 +1,6 @@
 //! What `/proc` says of a thread. Reading it neither wakes nor stops the thread.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
 
 use funtrace_decoder::probe::Party;
@@ -122,18 +122,8 @@ pub fn read_text(path: &str) -> io::Result<String> {
     }
 }
 
-pub fn processes() -> Vec<u32> {
-    numbered_entries("/proc")
-}
-
 pub fn threads(pid: u32) -> Vec<Task> {
-    let tids = numbered_entries(&format!("/proc/{pid}/task"));
-    tids.into_iter().map(|tid| Task { pid, tid }).collect()
-}
-
-pub fn numbered_entries(folder: &str) -> Vec<u32> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    crate::process::thread_ids(pid).into_iter().map(|tid| Task { pid, tid }).collect()
 }
 
 /// Whether this is funtrace, or one of the threads that the runtime starts in a traced process.

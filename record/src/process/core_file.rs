@@ -64,6 +64,7 @@ impl CoreFile {
         let header = super::find_registry(
             self,
             self.segments.iter().map(|segment| segment.addresses.clone()),
+            None,
         )?;
         let Some(header) = header else {
             ensure!(!self.is_cut_short.get(), CUT_SHORT);

@@ -77,8 +77,20 @@ impl Live {
         self.memory.write_all_at(bytes, address)
     }
 
-    /// The header of the process's registry.
-    pub fn header(&self) -> anyhow::Result<RegistryHeader> {
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    pub fn program(&self) -> io::Result<PathBuf> {
+        fs::read_link(self.folder.join("exe"))
+    }
+
+    /// A file in its folder of `/proc`.
+    pub fn open_file(&self, name: &str) -> io::Result<File> {
+        File::open(self.folder.join(name))
+    }
+
+    fn find_registry(&self) -> anyhow::Result<Option<RegistryHeader>> {
         let pid = self.pid;
         let maps =
             self.maps().with_context(|| format!("cannot read the mappings of process {pid}"))?;
@@ -86,15 +98,31 @@ impl Live {
             let is_plain_memory = mapping.path.is_empty() || mapping.path == b"/memfd:funtrace";
             is_plain_memory && mapping.permissions.starts_with(b"rw")
         });
-        let found =
-            super::find_registry(self, candidates.map(|mapping| mapping.start..mapping.end));
-        match found.with_context(|| format!("cannot read process {pid}"))? {
-            None if fs::read_link(self.folder.join("exe"))
-                .is_ok_and(|exe| exe.ends_with("funtrace")) =>
-            {
+        let candidates = candidates.map(|mapping| mapping.start..mapping.end);
+        let found = super::find_registry(self, candidates, self.own_pid());
+        found.with_context(|| format!("cannot read process {pid}"))
+    }
+
+    /// Whether it has a runtime other than one that a visit has left, or is funtrace itself.
+    pub fn has_own_runtime(&self) -> bool {
+        let is_own = |header: RegistryHeader| !header.features.has(RegistryHeader::VISITOR);
+        self.is_funtrace() || self.find_registry().map_or(true, |found| found.is_some_and(is_own))
+    }
+
+    fn is_funtrace(&self) -> bool {
+        self.program().is_ok_and(|program| program.ends_with("funtrace"))
+    }
+
+    /// The header of the process's registry.
+    pub fn header(&self) -> anyhow::Result<RegistryHeader> {
+        let pid = self.pid;
+        match self.find_registry()? {
+            None if self.is_funtrace() => {
                 bail!("process {pid} is funtrace itself: name its child, or send it SIGTRAP")
             }
-            None => bail!("process {pid} is not traced: build it with `funtrace cc`"),
+            None => bail!(
+                "process {pid} is not traced: build it with `funtrace cc`, or use `funtrace attach {pid}`"
+            ),
             Some(header) if self.own_pid().is_some_and(|own| own != header.pid) => {
                 bail!("process {pid} has made no traced call since it was forked")
             }
@@ -102,12 +130,8 @@ impl Live {
         }
     }
 
-    /// The pid that the process knows itself by, which differs from ours for it if it is in a container.
     fn own_pid(&self) -> Option<u64> {
-        let status = fs::read(self.folder.join("status")).ok()?;
-        let status = String::from_utf8_lossy(&status);
-        let pids = status.lines().find_map(|line| line.strip_prefix("NStgid:"))?;
-        pids.split_whitespace().next_back()?.parse().ok()
+        super::Status::read(self.pid)?.own_pid().map(u64::from)
     }
 
     /// The module table `known`, brought up to date. The runtime does not see a plain `dlopen`.
@@ -120,9 +144,10 @@ impl Live {
     }
 
     pub fn snapshot(&self) -> anyhow::Result<Snapshot> {
-        let registry = self.header()?.place;
+        let header = self.header()?;
+        let registry = header.place;
         let (rings, stacks) =
-            Stacks::around(self, registry, || copy_rings(self, registry, Ticks(0)));
+            Stacks::around(self, registry, || copy_rings(self, registry, header.recorded_since()));
         let snapshot = Snapshot::around(self, registry, rings?)?;
         let mut snapshot =
             snapshot.with_context(|| format!("process {} has just ended", self.pid))?;

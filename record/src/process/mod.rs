@@ -7,6 +7,7 @@ mod core_file;
 mod live;
 mod shared;
 mod stat;
+mod status;
 
 use std::sync::LazyLock;
 
@@ -24,7 +25,10 @@ pub use control::RingControl;
 pub use core_file::CoreFile;
 pub use live::Live;
 pub use shared::{ProcessId, Shared};
-pub(crate) use stat::{Activity, Stat, all_pids, began_with_variable, descends_from};
+pub(crate) use stat::{
+    Activity, Stat, all_pids, began_with_variable, descends_from, numbered_entries, thread_ids,
+};
+pub(crate) use status::Status;
 
 pub fn now() -> Ticks {
     Ticks(funtrace_arch::read_clock())
@@ -81,18 +85,20 @@ pub fn add_unknown_modules(table: &mut Vec<u8>, seen: &[u8]) -> Result<(), OutOf
 }
 
 /// The header of the registry that begins one of these mappings. A forked child may still have its
-/// parent's as well, which is older.
+/// parent's as well, which has another pid and as a rule is older.
 fn find_registry(
     process: &impl ProcessMemory,
     mappings: impl Iterator<Item = std::ops::Range<u64>>,
+    own_pid: Option<u64>,
 ) -> anyhow::Result<Option<RegistryHeader>> {
     let large =
         mappings.filter(|range| range.end.saturating_sub(range.start) >= MIN_REGISTRY_BYTES);
     let headers = large.filter_map(|range| {
-        let header = RegistryHeader::read(process, Place { address: range.start, offset: 0 })?;
+        let header = RegistryHeader::read(process, Place::at(range.start))?;
         (header.place.address == range.start).then_some(header)
     });
-    headers.max_by_key(|header| header.started).map(check_version).transpose()
+    let best = headers.max_by_key(|header| (Some(header.pid) == own_pid, header.started));
+    best.map(check_version).transpose()
 }
 
 fn check_version(header: RegistryHeader) -> anyhow::Result<RegistryHeader> {

@@ -196,7 +196,8 @@ impl Shared {
     }
 
     pub fn snapshot(&self) -> Result<Option<Snapshot>, OutOfMemory> {
-        let (rings, stacks) = self.with_stacks(|| copy_rings(self, self.header.place, Ticks(0)));
+        let since = self.header.recorded_since();
+        let (rings, stacks) = self.with_stacks(|| copy_rings(self, self.header.place, since));
         let snapshot = self.snapshot_of(rings?)?.map(|snapshot| Snapshot { stacks, ..snapshot });
         snapshot.map(|snapshot| snapshot.with_schedule(self, TimeWindow::ALL)).transpose()
     }

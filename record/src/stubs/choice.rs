@@ -57,7 +57,7 @@ impl Choice {
         self.programs == Programs::All || folders.any(|folder| folder.join(".cargo-lock").exists())
     }
 
-    pub(super) fn wants_library(&self, path: &Path) -> bool {
+    pub(crate) fn wants_library(&self, path: &Path) -> bool {
         match &self.libraries {
             Some(pattern) => pattern.is_match(path.as_os_str().as_bytes()),
             None => !is_language_runtime(path),

@@ -6,6 +6,7 @@
 
 mod choice;
 mod folder;
+mod modules;
 mod orders;
 mod plans;
 mod refusal;
@@ -29,8 +30,11 @@ use crate::{Notice, Notices};
 pub use choice::{Choice, Programs, is_language_runtime};
 use folder::ObjectFolder;
 pub use folder::is_stub_object;
+pub(crate) use modules::{OpenModule, changes, is_ours_or_the_linker, open_modules};
+pub(crate) use plans::hash;
 pub use plans::{Plans, missing_functions};
 pub use refusal::{Refusal, has_hooks, refusal};
+pub(crate) use room::Room;
 
 /// A build or a script may start any number of programs. This many notices say enough.
 const MAX_NOTICES: usize = 8;

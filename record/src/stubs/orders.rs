@@ -6,20 +6,20 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Context, ensure};
-use funtrace_decoder::symbols::{ElfFile, Search};
-use funtrace_format::modules::{Segment, mappings, segments};
+use anyhow::{Context, anyhow, ensure};
+use funtrace_decoder::symbols::ElfFile;
+use funtrace_format::modules::mappings;
 use funtrace_format::patch_orders::{
-    COVERS_CALLER, COVERS_EVERYTHING, COVERS_LOADED, Change, Order, Request,
+    COVERS_CALLER, COVERS_EVERYTHING, COVERS_LOADED, Order, Request,
 };
-use funtrace_format::patched::PatchedModule;
 use funtrace_planner::{Linked, Options, Placement, Plan};
 use object::{Object, ObjectSymbol, RelocationTarget};
 use rayon::prelude::*;
 use zerocopy::IntoBytes;
 
 use super::folder::{is_stub_object, name_ending};
-use super::plans::{hash, identity, missing_functions};
+use super::modules::{OpenModule, changes, is_ours_or_the_linker, open_modules};
+use super::plans::{hash, identity};
 use super::room::Room;
 use super::{Inner, PatchNotice, Reply, refusal};
 use crate::code::calls_hooks;
@@ -27,14 +27,6 @@ use crate::process::Live;
 
 /// Objects are never unloaded. So a process that loads ever new plugins gets no more than this many.
 const MAX_OBJECTS: usize = 2048;
-
-/// A module that is to be patched.
-struct Candidate {
-    path: PathBuf,
-    file: ElfFile,
-    bias: u64,
-    code: Range<u64>,
-}
 
 /// The process that is waiting for its orders.
 struct Asker<'a> {
@@ -67,8 +59,8 @@ impl Inner {
         let table = live.scan_modules(&[]).context("cannot read its mappings")?;
         // Another thread could be in the middle of the instructions that a jump replaces.
         let is_alone = is_first && folder.join("task").read_dir()?.count() == 1;
-        let is_new = |module: &Candidate| is_alone || module.code.contains(&request.caller);
-        let modules = self.find_modules(&table, &program, &folder, request);
+        let is_new = |module: &OpenModule| is_alone || module.code.contains(&request.caller);
+        let modules = self.find_modules(pid, &table, &program, request);
         let (hooked, mut modules): (Vec<_>, Vec<_>) =
             modules.into_iter().partition(|module| calls_hooks(module.file.data()));
         if is_first && self.choice.only_without_hooks && !hooked.is_empty() {
@@ -81,7 +73,7 @@ impl Inner {
         let maps = live.maps()?;
         let asker = Asker { pid, request, room: Mutex::new(Room::of(&maps)), maps };
         funtrace_decoder::parallel::prepare();
-        let prepare = |module: &Candidate| {
+        let prepare = |module: &OpenModule| {
             let prepared = self.prepare_module(&asker, module);
             prepared.map_err(|error| self.report_unpatched(&module.path, error)).ok()
         };
@@ -108,61 +100,37 @@ impl Inner {
     /// The chosen modules in a module table. After start-up, only the caller's is of interest.
     fn find_modules(
         &self,
+        pid: u32,
         table: &[u8],
         program: &Path,
-        process: &Path,
         request: &Request,
-    ) -> Vec<Candidate> {
-        let search = Search { process: Some(process.to_owned()), ..Search::default() };
-        let all: Vec<Segment> = segments(table).collect();
-        let modules = all.chunk_by(|a, b| (a.path, a.build_id) == (b.path, b.build_id));
-        let open = |segments: &[Segment]| {
-            let (first, last) = (segments.first()?, segments.last()?);
-            let path = Path::new(OsStr::from_bytes(first.path));
-            let code = first.start..last.end;
-            let is_wanted = (request.is_first != 0 || code.contains(&request.caller))
+    ) -> Vec<OpenModule> {
+        let is_wanted = |path: &Path, code: &Range<u64>| {
+            (request.is_first != 0 || code.contains(&request.caller))
                 && !is_ours_or_the_linker(path)
-                && (path == program || self.choice.wants_library(path));
-            if !is_wanted {
-                return None;
-            }
-            let build_id = Some(first.build_id).filter(|id| !id.is_empty());
-            let Ok(file) = search.binary(path, build_id) else {
-                self.report_unpatched(path, anyhow::anyhow!("its file cannot be read"));
-                return None;
-            };
-            let bias = first.start.wrapping_sub(file.address_at_offset(first.file_offset)?.0);
-            Some(Candidate { path: path.to_owned(), file, bias, code })
+                && (path == program || self.choice.wants_library(path))
         };
-        modules.filter_map(open).collect()
+        let report =
+            |path: PathBuf| self.report_unpatched(&path, anyhow!("its file cannot be read"));
+        let opened = open_modules(pid, table, is_wanted).into_iter();
+        opened.filter_map(|module| module.map_err(report).ok()).collect()
     }
 
-    fn prepare_module(&self, asker: &Asker, module: &Candidate) -> anyhow::Result<Prepared> {
-        let plan = self.plans.get(&module.file, Options { stubs_have_unwind_info: true })?;
+    fn prepare_module(&self, asker: &Asker, module: &OpenModule) -> anyhow::Result<Prepared> {
+        let plan = self.plans.get(&module.file, Options::AT_LOAD)?;
         let (object, object_start, linked) = self.place(asker, module, &plan)?;
         let functions = plan.functions().len();
-        let mut changes = Vec::new();
-        for edit in (0..functions).flat_map(|function| linked.edits(function)) {
-            changes.extend(Change::split(edit.address, edit.original(), edit.patched()));
-        }
-        let left_out = missing_functions(&plan, &module.file);
-        let left_out: Vec<u64> =
-            left_out.map(|function| function.address.wrapping_add(module.bias)).collect();
-        let build_id = module.file.build_id().unwrap_or_default();
-        let mut listing = Vec::new();
-        PatchedModule::new(module.code.clone(), build_id, linked.descriptor(0), functions)
-            .write(&left_out, &mut listing)?;
         let mut order = Vec::new();
         Order {
             object: &CString::new(object.as_os_str().as_bytes())?,
             object_start,
             object_size: plan.object_size(),
             set_ip_pointer: set_ip_pointer(&module.file).map(|at| at.wrapping_add(module.bias)),
-            listing: &listing,
-            changes: changes.as_bytes(),
+            listing: &module.listing(&plan, &linked)?,
+            changes: changes(&linked, 0..functions).as_bytes(),
         }
         .write(&mut order)?;
-        Ok(Prepared { order, functions, left_out: left_out.len() })
+        Ok(Prepared { order, functions, left_out: module.left_out(&plan).len() })
     }
 
     /// The path and the address of the module's stubs. A module that comes back to its old
@@ -170,7 +138,7 @@ impl Inner {
     fn place<'p>(
         &self,
         asker: &Asker,
-        module: &Candidate,
+        module: &OpenModule,
         plan: &'p Plan,
     ) -> anyhow::Result<(PathBuf, u64, Linked<'p>)> {
         let Request { enter_hook, return_hook, .. } = *asker.request;
@@ -211,10 +179,4 @@ fn set_ip_pointer(file: &ElfFile) -> Option<u64> {
     let target = RelocationTarget::Symbol(import.index());
     let pointer = elf.dynamic_relocations()?.find(|(_, relocation)| relocation.target() == target);
     pointer.map(|(address, _)| address)
-}
-
-/// The hooks must work while the linker is setting up a thread's storage.
-fn is_ours_or_the_linker(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().as_bytes();
-    name == b"libfuntrace.so" || name.starts_with(b"ld-") || is_stub_object(name)
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use funtrace_decoder::symbols::{ElfFile, hex};
-use funtrace_planner::{Error, LeftOut, Options, Plan, Reason};
+use funtrace_planner::{Chosen, Error, LeftOut, Options, Plan, Reason};
 use object::Object;
 use rustc_hash::FxBuildHasher;
 
@@ -26,15 +26,33 @@ impl Plans {
         Plans { folder: cache.join("plans"), planner }
     }
 
-    /// A cache that cannot be read or written only costs time.
     pub fn get(&self, file: &ElfFile, options: Options) -> Result<Plan, Error> {
-        let kind = hash((self.planner, options.stubs_have_unwind_info));
+        self.cached(file, options, || Plan::new(file.data(), options))
+    }
+
+    pub fn get_chosen(
+        &self,
+        file: &ElfFile,
+        options: Options,
+        chosen: &[Chosen],
+    ) -> Result<Plan, Error> {
+        self.cached(file, (options, chosen), || Plan::of_chosen(file.data(), options, chosen))
+    }
+
+    /// A cache that cannot be read or written only costs time.
+    fn cached(
+        &self,
+        file: &ElfFile,
+        settings: impl Hash,
+        make: impl FnOnce() -> Result<Plan, Error>,
+    ) -> Result<Plan, Error> {
+        let kind = hash((self.planner, settings));
         let path = self.folder.join(format!("{}-{kind:x}", identity(file)));
         if let Some(plan) = fs::read(&path).ok().and_then(|bytes| Plan::from_bytes(&bytes).ok()) {
             return Ok(plan);
         }
         funtrace_decoder::parallel::prepare();
-        let plan = Plan::new(file.data(), options)?;
+        let plan = make()?;
         let _ = fs::create_dir_all(&self.folder);
         // A plan holds some of the file's code, which other users may not be allowed to read.
         let _ = funtrace_files::replace(&path, &plan.to_bytes(), Permissions::from_mode(0o600));
@@ -76,6 +94,6 @@ pub(super) fn identity(file: &ElfFile) -> String {
     format!("{name}-{}", file.data().len())
 }
 
-pub(super) fn hash(value: impl Hash) -> u64 {
+pub fn hash(value: impl Hash) -> u64 {
     FxBuildHasher.hash_one(value)
 }

@@ -29,7 +29,7 @@ extern "C" fn remember() {
     });
 }
 
-fn is_ignored(signal: i32) -> bool {
+pub fn is_ignored(signal: i32) -> bool {
     // SAFETY: all zeros is a valid `sigaction`, and without a new action nothing changes.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();

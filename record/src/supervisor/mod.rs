@@ -28,7 +28,7 @@ mod socket;
 mod terminal;
 mod witness;
 
-pub use attached::{Detached, attach};
+pub use attached::{Attachment, attach};
 pub use child::{Child, exit_code};
 pub use ending::{Backtrace, BacktraceFrame};
 pub use follow::{FollowedFunction, ensure_not_followed};

@@ -1,6 +1,7 @@
-//! Scheduler events for attached processes whose supervisor was killed, and for their later
-//! children. Any other process collects its own, but these have no thread for that.
+//! Scheduler events for attached processes that we visit or whose supervisor was killed, and for
+//! their later children. Any other process collects its own, but these have no thread for that.
 
+use funtrace_format::registry::RegistryHeader;
 use rustc_hash::FxHashMap;
 
 use super::sched_events::SchedCollector;
@@ -39,7 +40,8 @@ impl Orphans {
 /// Whoever collects a process's events marks its log several times a second.
 fn has_stale_log(process: &Shared) -> bool {
     process.current_header().is_some_and(|header| {
+        let is_visited = header.features.has(RegistryHeader::VISITOR);
         let marked = header.schedule.until().max(header.started);
-        header.schedule.capacity > 0 && process::now().since(marked) > header.rate()
+        header.schedule.capacity > 0 && (is_visited || process::now().since(marked) > header.rate())
     })
 }

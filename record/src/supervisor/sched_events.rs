@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
+use funtrace_format::registry::RegistryHeader;
 use funtrace_format::schedule::{SchedEvent, SchedKind, TimeWindow};
 use funtrace_format::settings::{FTRACE_EVENTS_IN_BUF, SCHED, Sched};
 use funtrace_sched::{Scope, Source};
@@ -59,7 +60,9 @@ impl SchedCollector {
         let live = Live::open_for_patching(process.pid).ok()?;
         let header = process.current_header()?;
         // If its own thread has ever written, that thread is only stopped.
-        let has_own_thread = live.has_private_rings() && header.schedule.until().0 != 0;
+        let has_own_thread = live.has_private_rings()
+            && header.schedule.until().0 != 0
+            && !header.features.has(RegistryHeader::VISITOR);
         if has_own_thread || !has_our_tids(process) {
             return None;
         }

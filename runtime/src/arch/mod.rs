@@ -6,9 +6,6 @@ mod cpu;
 
 pub use cpu::*;
 
-/// The size of the thread-local block that the assembly reserves.
-pub const THREAD_BLOCK_BYTES: usize = 64;
-
 /// A place where the program goes on: an instruction and a stack pointer.
 #[derive(Clone, Copy)]
 pub struct Landing {

@@ -35,7 +35,7 @@ impl Region {
         let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
         // SAFETY: a new mapping at an address of the kernel's choice.
         let start = unsafe { mm::mmap_anonymous(null_mut(), size, READ_WRITE, flags) }?;
-        Ok(Region { place: Place { address: start as u64, offset: 0 }, size, is_shared: false })
+        Ok(Region { place: Place::at(start as u64), size, is_shared: false })
     }
 
     pub fn place(&self) -> Place {
@@ -141,7 +141,7 @@ impl Store {
         // SAFETY: a new mapping at an address of the kernel's choice.
         let page =
             unsafe { mm::mmap(null_mut(), PAGE_SIZE, READ_WRITE, MapFlags::SHARED, &file, 0) }?;
-        Ok((Store::Shared(Memfd { next: Place { address: page as u64, offset: 0 }, size }), file))
+        Ok((Store::Shared(Memfd { next: Place::at(page as u64), size }), file))
     }
 
     /// Memory that begins a line of `/proc/PID/maps`, for readers outside to find.

@@ -13,3 +13,4 @@ pub mod signal_action;
 pub mod stubs;
 pub mod substitutes;
 pub mod syscalls;
+pub mod thread_table;

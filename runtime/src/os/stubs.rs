@@ -93,11 +93,8 @@ pub fn switch_on(order: &Order) -> Result<()> {
 pub struct CulledFunction(*const Descriptor);
 
 impl CulledFunction {
-    /// # Safety
-    /// `return_address` must be that of a stub's call to a hook, which has not returned yet.
-    pub unsafe fn called_from(return_address: u64) -> CulledFunction {
-        // SAFETY: as the caller promises.
-        CulledFunction(unsafe { arch::pushed_descriptor(return_address) })
+    pub fn of(hook: &arch::HookFrame) -> CulledFunction {
+        CulledFunction(hook.descriptor())
     }
 
     /// Puts its own instructions back. Where the kernel forbids writable code, its stubs stay and

@@ -10,6 +10,7 @@ use funtrace_format::settings::write_output_path;
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::hook_state;
 use crate::os::syscalls::pid;
 use crate::runtime::Runtime;
 use crate::warn::{Cause, WarnOnce, warn};
@@ -40,7 +41,10 @@ impl Output {
             Some(_) => Output { is_descendant: true, is_begun: false },
             None => Output { is_descendant: pid() != runtime.first_pid, is_begun: false },
         };
-        output.leave_mark();
+        // A visitor writes no file.
+        if !hook_state::is_visitor() {
+            output.leave_mark();
+        }
         output
     }
 

@@ -59,6 +59,13 @@ pub fn allows(program: impl Iterator<Item = Instruction>, call: &Syscall) -> boo
     matches!(action, Some(libc::SECCOMP_RET_ALLOW | libc::SECCOMP_RET_LOG))
 }
 
+/// Whether the call could do worse than fail.
+pub fn is_fatal(program: impl Iterator<Item = Instruction>, call: &Syscall) -> bool {
+    let action = run(program, call).map(|verdict| verdict & libc::SECCOMP_RET_ACTION_FULL);
+    let harmless = [libc::SECCOMP_RET_ALLOW, libc::SECCOMP_RET_LOG, libc::SECCOMP_RET_ERRNO];
+    !action.is_some_and(|action| harmless.contains(&action))
+}
+
 /// Jumps only go forward, so the program is read once.
 fn run(mut program: impl Iterator<Item = Instruction>, call: &Syscall) -> Option<u32> {
     let mut accumulator = 0;

@@ -58,7 +58,7 @@ fn table_targets(code: &[(u64, &str)], file: &object::File) -> Vec<u64> {
 
 fn check(path: &Path) {
     let bytes = fs::read(path).unwrap();
-    let plan = Plan::new(&bytes, Options { stubs_have_unwind_info: true }).unwrap();
+    let plan = Plan::new(&bytes, Options::AT_LOAD).unwrap();
     let patched = plan.functions().len();
     let left_out = plan.left_out().iter().filter(|it| it.reason != Reason::Plt).count();
     assert!(patched >= 19 * left_out, "{path:?}: {patched} patched and {left_out} left out");

@@ -12,7 +12,7 @@ use funtrace_decoder::{Recording, Selection};
 use funtrace_format::registry::RegistryHeader;
 use funtrace_format::ring::RingHeader;
 use funtrace_record::process::{self, Shared};
-use funtrace_record::supervisor::{Detached, Mode, attach};
+use funtrace_record::supervisor::{Attachment, Mode, attach};
 use funtrace_record::{Failure, Notices};
 use nix::sys::signal::{Signal, raise};
 
@@ -37,12 +37,18 @@ impl Log {
         wait_until(|| self.count(&sentence) > 0);
     }
 
-    fn attach(pid: u32) -> (Log, JoinHandle<anyhow::Result<Detached>>) {
+    fn attach(pid: u32) -> (Log, JoinHandle<anyhow::Result<bool>>) {
         let log = Log::default();
         let mut mode = log.clone();
         (
             log,
-            thread::spawn(move || attach(pid, &mut mode, &Notices::new(funtrace::notices::print))),
+            thread::spawn(move || {
+                attach(
+                    &Attachment { pid, visitor: None, duration: None },
+                    &mut mode,
+                    &Notices::new(funtrace::notices::print),
+                )
+            }),
         )
     }
 
@@ -127,7 +133,7 @@ fn a_mode_reads_and_writes_a_running_process_and_leaves_it_running() {
     log.wait_for("read back 5 and 1".into());
     check_thread_states(&mut job, &log);
     log.note("interrupt".into());
-    assert_eq!(attached.join().unwrap().unwrap(), Detached::Interrupted);
+    assert!(!attached.join().unwrap().unwrap(), "it has failed");
     assert_eq!((log.count(&format!("{pid} left running")), log.count("finished")), (1, 1));
     job.ask("flood");
     job.finish();
@@ -148,7 +154,7 @@ fn present_and_future_descendants_are_followed_through_forks_and_exec() {
     job.ask("work");
     log.wait_for(format!("{orphan} worked alive"));
     kill(&format!("-KILL {}", job.program));
-    assert_eq!(attached.join().unwrap().unwrap(), Detached::ProcessEnded);
+    assert!(!attached.join().unwrap().unwrap(), "it has failed");
     assert_eq!(log.count(&format!("{} killed by 9", job.program)), 1);
     assert_eq!(log.count(&format!("{orphan} left running")), 1);
 }
@@ -166,7 +172,7 @@ fn the_program_of_a_killed_run_can_be_attached_to() {
     job.ask("fork");
     check_thread_states(&mut job, &log);
     kill(&format!("-KILL {pid}"));
-    assert_eq!(attached.join().unwrap().unwrap(), Detached::ProcessEnded);
+    assert!(!attached.join().unwrap().unwrap(), "it has failed");
     // Root can open the memfd again, and then the rings outlive the process.
     if rustix::process::geteuid().is_root() {
         assert_eq!(log.count(&format!("{pid} worked at the end")), 1);
@@ -180,7 +186,7 @@ fn an_untraced_parent_serves_only_if_it_has_traced_descendants() {
     let (log, attached) = Log::attach(job.pid());
     log.wait_for(format!("{} added", job.program));
     drop(job);
-    assert_eq!(attached.join().unwrap().unwrap(), Detached::ProcessEnded);
+    assert!(!attached.join().unwrap().unwrap(), "it has failed");
 
     let empty = Sandbox::new();
     let untraced = Job::start(&empty, "sh -c 'echo $$; read line'");

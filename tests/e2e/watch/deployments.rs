@@ -3,7 +3,7 @@
 use super::*;
 use crate::support::{Run, binaries, have, is_root, program, repository_file, skip};
 
-fn can_make_namespaces(sandbox: &Sandbox) -> bool {
+pub fn can_make_namespaces(sandbox: &Sandbox) -> bool {
     let can = is_root()
         && sandbox.shell("unshare --pid --fork --mount --cgroup true").outcome().code == 0;
     if !can {

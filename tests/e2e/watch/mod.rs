@@ -8,6 +8,7 @@ mod operations;
 mod plain;
 mod restoring;
 mod triggers;
+mod visiting;
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Lines, Write};
@@ -25,6 +26,11 @@ const FOLDER: &str = "funtrace-incidents";
 
 fn with_server() -> Sandbox {
     Sandbox::with_program("gcc", "production/event_loop.c")
+}
+
+/// For a test that can be made to run longer.
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
 }
 
 #[track_caller]

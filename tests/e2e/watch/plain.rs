@@ -1,17 +1,16 @@
 //! `watch` on a server that was built without hooks.
 
 use super::*;
-use crate::support::{calls, repository_file};
+use crate::support::calls;
 
-fn with_plain_server() -> Sandbox {
+pub fn with_plain_server() -> Sandbox {
     let sandbox = Sandbox::new();
-    let [plain, include] = ["tests/conformance/plain", "include"].map(repository_file);
-    sandbox.build_plain(
-        &format!("gcc -I'{plain}' -I'{include}'"),
-        "production/event_loop.c",
-        "program",
-    );
+    build_plain_server(&sandbox, "");
     sandbox
+}
+
+pub fn build_plain_server(sandbox: &Sandbox, flags: &str) {
+    sandbox.build_plain(&format!("gcc -DPLAIN {flags}"), "production/event_loop.c", "program");
 }
 
 #[test]

@@ -1,18 +1,28 @@
 // A server with an event loop, which takes one-letter commands from stdin and answers each with "done".
 // Its argument is the function that waits: epoll (the default), poll or select.
 #define _GNU_SOURCE
-#include <funtrace.h>
 #include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/prctl.h>
 #include <sys/select.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
+
+#ifdef PLAIN
+#define funtrace_note(...) (void)0
+#define funtrace_note_number(...) (void)0
+#define funtrace_disable_tracing() (void)0
+#define funtrace_enable_tracing() (void)0
+#else
+#include <funtrace.h>
+#endif
 
 #define TRACED __attribute__((noinline))
 #define UNTRACED __attribute__((no_instrument_function))
@@ -99,6 +109,10 @@ TRACED void dispatch(char command) {
     case 'w': pthread_create(&thread, NULL, work_once, NULL); break;
     case 'F': in_child('s'); break;
     case 'C': in_child('c'); break;
+    case 'P':
+        // This worker lasts as long as the server.
+        if (fork() == 0) prctl(PR_SET_PDEATHSIG, SIGKILL), pause();
+        break;
     case 'x':
         pthread_create(&thread, NULL, wait_to_be_cancelled, NULL);
         sleep_ms(20);

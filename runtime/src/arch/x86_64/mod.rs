@@ -19,10 +19,11 @@ use crate::hook_state;
 pub use calls::{Call, context_landing, detour_fiber_end, real_fiber_end};
 pub use copy::copy_quickly;
 pub use jump_buffer::{detour_cleanup_handler, jump_landing};
-pub use stubs::{pushed_descriptor, store_in_code};
+pub use stubs::{HookFrame, store_in_code};
 
 unsafe extern "C" {
     fn funtrace_record(address: u64, stack: u64, shifted_kind: u64);
+    fn funtrace_visitor_record(address: u64, stack: u64, shifted_kind: u64);
 
     /// Starts a thread that calls `work(argument)`, and then unmaps its own stack and ends.
     /// Returns the result of `clone`.
@@ -48,8 +49,9 @@ pub fn patched_hooks() -> (u64, u64) {
 
 /// Logs an event as a hook does.
 pub fn record(kind: EventKind, address: u64, stack: u64) {
+    let record = if hook_state::is_visitor() { funtrace_visitor_record } else { funtrace_record };
     // SAFETY: it only stores the three numbers in the thread's ring.
-    unsafe { funtrace_record(address, stack, (kind as u64) << slot::KIND_SHIFT) }
+    unsafe { record(address, stack, (kind as u64) << slot::KIND_SHIFT) }
 }
 
 /// As `fetch_add`, for a word that only this thread and its signal handlers write.
@@ -87,7 +89,7 @@ pub unsafe fn string_length(start: usize, limit: usize) -> usize {
     limit
 }
 
-/// The calling thread's block of [`super::THREAD_BLOCK_BYTES`], which starts as zeros.
+/// The calling thread's block of [`hook_state::THREAD_BLOCK_BYTES`], which starts as zeros.
 pub fn thread_block() -> *const c_void {
     let block;
     // SAFETY: these are the initial-exec instructions for a variable that `hooks.s` defines.
@@ -99,6 +101,17 @@ pub fn thread_block() -> *const c_void {
         );
     }
     block
+}
+
+/// # Safety
+/// The four bytes at this distance from the thread pointer must be readable.
+pub unsafe fn read_from_thread(offset: u64) -> u32 {
+    let value;
+    // SAFETY: as the caller promises.
+    unsafe {
+        asm!("mov {:e}, fs:[{}]", out(reg) value, in(reg) offset, options(nostack, readonly))
+    };
+    value
 }
 
 /// How far below the thread pointer the word of [`thread_filters`] lies.
@@ -151,6 +164,7 @@ global_asm!(
     include_str!("../../../../asm/x86_64/gate.s"),
     include_str!("../../../../asm/x86_64/hooks.s"),
     include_str!("../../../../asm/x86_64/patched_hooks.s"),
+    include_str!("../../../../asm/x86_64/visitor_hooks.s"),
     include_str!("../../../../asm/x86_64/sleds.s"),
     include_str!("../../../../asm/x86_64/runtime.s"),
     include_str!("../../../../asm/x86_64/threads.s"),
@@ -166,7 +180,7 @@ global_asm!(
     FILTER = const offset_of!(Following, filter),
     FILTER_BYTES = const follow::FILTER_BYTES,
     LOG_FILTER_BLOCK = const follow::LOG_FILTER_BLOCK,
-    THREAD_SIZE = const super::THREAD_BLOCK_BYTES,
+    THREAD_SIZE = const hook_state::THREAD_BLOCK_BYTES,
     HEAD = const offset_of!(RingHeader, head),
     LIMIT = const offset_of!(RingHeader, limit),
     DEADLINE = const offset_of!(RingHeader, deadline),
@@ -188,7 +202,13 @@ global_asm!(
     RETURN_IN_FRAME = const EventKind::ReturnInFrame as u8,
     // patched_hooks.s
     TRACED = const patch::STATE_TRACED,
-    CULLED = const patch::STATE_CULLED,
+    OFF = const patch::STATE_OFF,
+    // visitor_hooks.s
+    tid_offset = sym hook_state::TID_OFFSET,
+    thread_table = sym hook_state::THREAD_TABLE,
+    THREAD_TABLE_HOMES = const hook_state::THREAD_TABLE_HOMES,
+    THREAD_TABLE_PROBES = const hook_state::THREAD_TABLE_PROBES,
+    THREAD_TABLE_BLOCKS = const offset_of!(hook_state::ThreadTable, blocks),
     // runtime.s
     NOTE_RUNTIME = const link::NOTE_RUNTIME,
     // threads.s
