@@ -42,8 +42,8 @@ fn a_stall_is_explained_from_the_first_round_on_and_the_server_gets_its_code_bac
         let watch = attach(&sandbox, &server, "");
         server.run("s");
         await_incident(&sandbox, |incident| cause(incident).contains("rebuild_index"));
-        server.run("xb");
-        await_incident(&sandbox, |incident| cause(incident).contains("ask_backend"));
+        server.run("xt");
+        await_incident(&sandbox, |incident| cause(incident).contains("on_timer"));
         interrupt(watch);
         assert!(has_own_code(server.pid));
         server.run("qx");
