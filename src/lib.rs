@@ -16,6 +16,7 @@ mod patch_options;
 mod progress;
 mod recording_options;
 mod shell;
+mod show_options;
 mod terminal;
 mod thread_options;
 mod tui;

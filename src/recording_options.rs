@@ -17,6 +17,7 @@ use crate::cull_options::CullOptions;
 use crate::following::find_functions;
 use crate::patch_options::PatchOptions;
 use crate::say;
+use crate::show_options::ShowOptions;
 
 #[derive(clap::Args)]
 pub struct RecordingOptions {
@@ -37,6 +38,8 @@ pub struct RecordingOptions {
     /// How many of them, for each function
     #[arg(long, value_name = "N", requires = "slowest", default_value = "1")]
     top: NonZeroUsize,
+    #[command(flatten)]
+    show: ShowOptions,
     /// Stream every event to the file
     #[arg(long, group = "mode")]
     whole_run: bool,
@@ -74,9 +77,11 @@ impl RecordingOptions {
         let is_implied = is_patched && !self.needs_every_event();
         let is_auto = self.cull.map_or(is_implied, |cull| cull == Cull::Auto);
         ensure!(is_auto || choices.budget.is_none(), "--budget needs --cull auto");
+        ensure!(self.follows_calls() || !self.show.is_given(), "--show needs --slowest");
         let mode: Box<dyn FileMode> = if self.follows_calls() {
             let functions = find_functions(&self.slowest, program, hooks, &modules, &mut choices)?;
-            Box::new(Slowest::new(functions, self.top, notices.clone()))
+            let shows = self.show.prepare(program, hooks, &modules, &mut choices, notices)?;
+            Box::new(Slowest::new(functions, shows, self.top, notices.clone()))
         } else if self.whole_run {
             Box::new(EveryEvent::new(Keep::Events, notices.clone()))
         } else if self.count {

@@ -151,6 +151,10 @@ FUNCTION funtrace_follow
     .cfi_rel_offset rbp, 0
     mov rbp, rsp
     .cfi_def_cfa_register rbp
+    .irp register, r15, r14, r13, r12, rbx          # With the others, they are a `HookRegisters`.
+    push \register
+    .endr
+    mov r9, rsp
     sub rsp, 256
     and rsp, -16
     EACH_XMM save

@@ -82,10 +82,9 @@ impl Plan {
         for jump in stub.jumps.iter_mut().filter(|jump| jump.kind != JumpKind::Short) {
             jump.destination += base;
         }
-        let is_lasting = |jump: &&Jump| !jump.is_restored && jump.kind != JumpKind::Island;
-        let lasting_jumps = stub.jumps.iter().filter(is_lasting).count() as u32;
-        let skips =
-            stub.hook_calls.iter().filter(|_| lasting_jumps > 0 && !options.is_removed_later);
+        let is_lasting = |jump: &Jump| !jump.is_restored && jump.kind != JumpKind::Island;
+        let needs_skips = stub.jumps.iter().any(is_lasting) && !options.is_removed_later;
+        let skips = stub.hook_calls.iter().filter(|_| needs_skips);
         let skips: Vec<u32> = skips.map(|call| base + call.start).collect();
         let restored = stub.jumps.iter().filter(|jump| jump.is_restored).count();
         self.totals.stores += (restored + skips.len()) as u32;
@@ -97,7 +96,7 @@ impl Plan {
         self.functions.push(Function {
             entry: parts[0].start.into(),
             size: parts.iter().map(|part| part.len()).sum(),
-            lasting_jumps,
+            tail_calls: stub.tail_calls,
             parts: append(&mut self.parts, parts),
             jumps: append(&mut self.jumps, &stub.jumps),
             code: append(&mut self.code, &stub.code),

@@ -46,8 +46,8 @@ pub struct Function {
     pub entry: u64,
     /// The bytes in all its parts.
     pub size: u32,
-    /// How many jumps to its stubs stay when it is switched off while threads run.
-    pub lasting_jumps: u32,
+    /// How many of its exits are jumps to other functions.
+    pub tail_calls: u32,
     // Its share of the plan's arrays.
     pub(crate) parts: Span,
     pub(crate) jumps: Span,

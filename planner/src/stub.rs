@@ -41,6 +41,7 @@ pub struct Stub {
     pub rows: Vec<Row>,
     pub jumps: Vec<Jump>,
     pub hook_calls: Vec<HookCall>,
+    pub tail_calls: u32,
 }
 
 pub struct HookCall {
@@ -94,7 +95,10 @@ impl Stub {
         if !windows.is_moved[windows.entry_hook] {
             writer.redirect_first_call();
         }
-        writer.stub
+        let exits = body.steps.iter().filter(|step| step.is_exit);
+        let tail_calls =
+            exits.filter(|step| step.instruction.flow() != Flow::Return).count() as u32;
+        Stub { tail_calls, ..writer.stub }
     }
 }
 

@@ -8,18 +8,28 @@ use funtrace_format::follow::{Following, Position, ThreadFollower, Wait};
 use funtrace_format::ring::RingStart;
 use funtrace_format::slot::{Slot, WINDOWS};
 
-use crate::arch::Call;
+use crate::arch::{Call, HookRegisters};
 use crate::process::Process;
 use crate::ring_table::{WaitState, this_thread};
-use crate::{clock, thread};
+use crate::{clock, showing, thread};
 
 /// The thread has just logged `slot`, which may be an event of a followed function.
 #[inline]
-pub fn on_event(following: &Following, ring: &RingStart, slot: Slot, stack: u64) {
+pub fn on_event(
+    following: &Following,
+    ring: &RingStart,
+    slot: Slot,
+    stack: u64,
+    registers: &HookRegisters,
+) {
     let header = &ring.header;
     let event = RingEvent { stack, ..slot.event(header.deadline.load(Relaxed), &[0; WINDOWS]) };
     let index = header.head.load(Relaxed) - 1;
-    ThreadFollower::new(following, &ring.followed, header.serial).on_event(&event, index);
+    ThreadFollower::new(following, &ring.followed, header.serial).on_event(
+        &event,
+        index,
+        |wanted| showing::log(wanted, &event, registers),
+    );
 }
 
 /// `epoll_wait` and its kin, whose first argument is the descriptor.

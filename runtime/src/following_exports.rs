@@ -4,7 +4,7 @@ use funtrace_format::follow::Following;
 use funtrace_format::ring::RingStart;
 use funtrace_format::slot::Slot;
 
-use crate::arch::Call;
+use crate::arch::{Call, HookRegisters};
 use crate::following;
 
 #[unsafe(no_mangle)]
@@ -14,8 +14,9 @@ extern "C" fn funtrace_own_follow(
     rest: u64,
     ring: &RingStart,
     process: &Following,
+    registers: &HookRegisters,
 ) {
-    following::on_event(process, ring, Slot { tag, rest }, stack);
+    following::on_event(process, ring, Slot { tag, rest }, stack, registers);
 }
 
 #[unsafe(no_mangle)]

@@ -63,6 +63,7 @@ mod thread;
 // What starts those things.
 mod api;
 mod notes;
+mod showing;
 mod signal;
 mod transfers;
 mod unloading;

@@ -15,6 +15,7 @@ use crate::cull_options::CullOptions;
 use crate::following;
 use crate::options::parse_duration;
 use crate::patch_options::PatchOptions;
+use crate::show_options::ShowOptions;
 
 const DEFAULT_STALL: Duration = Duration::from_millis(100);
 
@@ -30,6 +31,8 @@ pub struct Args {
     /// [default without --over: 100ms]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     stall: Option<Duration>,
+    #[command(flatten)]
+    show: ShowOptions,
     /// Where incidents go
     #[arg(short, long, value_name = "DIR", default_value = "funtrace-incidents")]
     dir: PathBuf,
@@ -111,6 +114,7 @@ impl Args {
         let options = WatchOptions {
             over: functions.into_iter().zip(thresholds).collect(),
             stall: self.stall.or(names.is_empty().then_some(DEFAULT_STALL)),
+            shows: self.show.prepare(&program, hooks, &modules, &mut choices, &notices)?,
             output: OutputOptions {
                 folder: self.dir,
                 max_size: self.max_size,

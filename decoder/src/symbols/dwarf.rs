@@ -25,9 +25,37 @@ pub struct DwarfFiles<'a> {
     pub supplement: Option<&'a ElfFile>,
 }
 
-pub struct DebugInfo {
-    sections: DwarfSections<Section>,
+/// The sections of both files.
+pub struct Sections {
+    main: DwarfSections<Section>,
     supplement: Option<DwarfSections<Section>>,
+}
+
+impl Sections {
+    /// With the locations of variables, which are large.
+    pub fn load(files: DwarfFiles) -> Sections {
+        Sections::load_without(files, &[])
+    }
+
+    fn load_without(files: DwarfFiles, unwanted: &[SectionId]) -> Sections {
+        let load = |file| load_sections(file, unwanted);
+        Sections { main: load(files.main), supplement: files.supplement.map(load) }
+    }
+
+    pub fn dwarf<'a>(&'a self, files: DwarfFiles<'a>) -> Dwarf<'a> {
+        let borrow = |sections: &'a DwarfSections<Section>, file| {
+            sections.borrow(|section| Reader::new(section.bytes(file), LittleEndian))
+        };
+        let mut dwarf = borrow(&self.main, files.main);
+        if let Some((sections, file)) = self.supplement.as_ref().zip(files.supplement) {
+            dwarf.set_sup(borrow(sections, file));
+        }
+        dwarf
+    }
+}
+
+pub struct DebugInfo {
+    sections: Sections,
     /// Ordered by offset.
     units: Vec<LazyUnit>,
     supplement_units: Vec<DebugInfoOffset>,
@@ -46,8 +74,10 @@ impl DebugInfo {
     /// Finds which unit covers which code. The other methods take the same `files`.
     pub fn index(files: DwarfFiles) -> DebugInfo {
         let mut info = DebugInfo {
-            sections: load_sections(files.main),
-            supplement: files.supplement.map(load_sections),
+            sections: Sections::load_without(
+                files,
+                &[SectionId::DebugLoc, SectionId::DebugLocLists],
+            ),
             units: Vec::new(),
             supplement_units: Vec::new(),
             ranges: Vec::new(),
@@ -115,14 +145,11 @@ impl DebugInfo {
     }
 
     pub fn dwarf<'a>(&'a self, files: DwarfFiles<'a>) -> Dwarf<'a> {
-        let borrow = |sections: &'a DwarfSections<Section>, file| {
-            sections.borrow(|section| Reader::new(section.bytes(file), LittleEndian))
-        };
-        let mut dwarf = borrow(&self.sections, files.main);
-        if let Some((sections, file)) = self.supplement.as_ref().zip(files.supplement) {
-            dwarf.set_sup(borrow(sections, file));
-        }
-        dwarf
+        self.sections.dwarf(files)
+    }
+
+    pub fn unit_offset_at(&self, address: FileAddress) -> Option<DebugInfoOffset> {
+        self.unit_at(address).map(|unit| unit.offset)
     }
 
     fn unit_at(&self, address: FileAddress) -> Option<&LazyUnit> {
@@ -140,17 +167,20 @@ impl DebugInfo {
     }
 }
 
-fn load_sections(file: &ElfFile) -> DwarfSections<Section> {
+fn load_sections(file: &ElfFile, unwanted: &[SectionId]) -> DwarfSections<Section> {
     let Ok(sections) = DwarfSections::load(|id| {
-        use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugTypes};
-        let unused = [DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugTypes];
-        let section = if unused.contains(&id) { None } else { file.debug_section(id.name()) };
+        let unused = [SectionId::DebugMacinfo, SectionId::DebugMacro, SectionId::DebugTypes];
+        let section = if unused.contains(&id) || unwanted.contains(&id) {
+            None
+        } else {
+            file.debug_section(id.name())
+        };
         Ok::<_, Infallible>(section.unwrap_or(Section::EMPTY))
     });
     sections
 }
 
-fn unit_offsets(dwarf: &Dwarf<'_>) -> Vec<DebugInfoOffset> {
+pub fn unit_offsets(dwarf: &Dwarf<'_>) -> Vec<DebugInfoOffset> {
     let mut headers = dwarf.units();
     std::iter::from_fn(|| headers.next().ok()??.debug_info_offset()).collect()
 }

@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::{BUCKETS, FOLLOWED, FollowedCall, MAX_FUNCTIONS};
+use super::{BUCKETS, FOLLOWED, FollowedCall};
 use crate::buffer::store_words;
 
 /// The followed functions' code may be in this many pieces. The filter holds their positions, plus
@@ -70,6 +70,7 @@ pub struct Progress {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct CodeRange {
+    /// Its number, or else a [`crate::record::register::Wanted`].
     pub function: u64,
     /// 1 if a return here is followed by a jump to another function.
     pub is_tail_call: u64,
@@ -136,15 +137,14 @@ impl Following {
         offset_of!(Following, totals) + function * size_of::<[u64; BUCKETS]>()
     }
 
-    /// The range that has `address`, if a function is followed there.
+    /// The ranges that have `address`.
     #[inline]
-    pub(super) fn range_at(&self, address: u64) -> Option<CodeRange> {
+    pub(super) fn ranges_at(&self, address: u64) -> impl Iterator<Item = CodeRange> {
         let hint = self.filter[(address >> LOG_FILTER_BLOCK) as usize % FILTER_BYTES].load(Acquire);
         let count = self.request.range_count.load(Acquire) as usize;
-        let candidates = self.ranges.get(usize::from(hint).checked_sub(1)?..count)?;
-        candidates.iter().map(SharedRange::load).find(|range| {
-            (range.start..range.end).contains(&address) && range.function < MAX_FUNCTIONS as u64
-        })
+        let candidates = self.ranges.get(usize::from(hint).wrapping_sub(1)..count);
+        let candidates = candidates.unwrap_or_default().iter().map(SharedRange::load);
+        candidates.filter(move |range| (range.start..range.end).contains(&address))
     }
 
     pub(super) fn add_slow_call(&self, call: FollowedCall) {

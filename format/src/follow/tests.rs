@@ -47,7 +47,7 @@ impl Player {
 
     fn play(&self, events: &[(EventKind, u64)]) -> &Player {
         for &(kind, stack) in events {
-            self.follower().on_event(&self.next(kind, stack), self.now.get());
+            self.follower().on_event(&self.next(kind, stack), self.now.get(), drop);
         }
         self
     }

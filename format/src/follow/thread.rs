@@ -13,6 +13,7 @@ use super::event_loop::{EventLoop, Wait, WaitRole};
 use super::{Durations, FOLLOWED, FollowedCall, Following, MAX_FUNCTIONS, Position, ROUNDS};
 use crate::clock::Ticks;
 use crate::event::{EventKind, RingEvent};
+use crate::record::register::Wanted;
 
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
@@ -182,13 +183,22 @@ impl<'a> ThreadFollower<'a> {
         ThreadFollower { process, thread, serial }
     }
 
-    /// Takes an event that the thread has just logged at `index`.
+    /// Takes an event that the thread has just logged at `index`. `show` is given each register that
+    /// is wanted of its function.
     #[inline]
-    pub fn on_event(&self, event: &RingEvent, index: u64) {
+    pub fn on_event(&self, event: &RingEvent, index: u64, mut show: impl FnMut(Wanted)) {
         if event.kind.is_mark() {
             return self.on_mark(event, index);
         }
-        let Some(range) = self.process.range_at(event.address) else { return };
+        let mut followed = None;
+        for range in self.process.ranges_at(event.address) {
+            if range.function < MAX_FUNCTIONS as u64 {
+                followed.get_or_insert(range);
+            } else if let Some(wanted) = Wanted::from_word(range.function) {
+                show(wanted);
+            }
+        }
+        let Some(range) = followed else { return };
         let function = range.function as usize;
         if self.thread.calls.stopped.load(Relaxed) != 0 {
             return;

@@ -5,6 +5,7 @@
 //! and belongs to the call that was running.
 
 pub mod note;
+pub mod register;
 
 use alloc::vec::Vec;
 
@@ -151,6 +152,11 @@ impl<'a> Record<'a> {
         is_whole.then_some(Record { position, kind: header.kind, length, slots })
     }
 
+    /// The positions of all its slots.
+    pub fn positions(&self) -> core::ops::Range<usize> {
+        self.position..self.position + self.slots.len()
+    }
+
     pub fn data(&self) -> impl Iterator<Item = u8> {
         self.slots.iter().flat_map(unpack).skip(size_of::<RecordHeader>()).take(self.length)
     }
@@ -162,6 +168,30 @@ impl<'a> Record<'a> {
         out.try_reserve(self.length)?;
         out.extend(self.data());
         Ok(())
+    }
+}
+
+/// A record of one slot that means nothing. It keeps a place for a [`Replacement`].
+pub fn empty_record() -> Slot {
+    RecordData::whole(&[]).first_slot(RecordKind(0))
+}
+
+/// What a file is to have in place of one of a ring's records.
+#[derive(Clone)]
+pub struct Replacement {
+    /// The serial number of the thread, and the index of the record's first slot.
+    pub thread: u64,
+    pub index: u64,
+    pub kind: RecordKind,
+    pub data: Vec<u8>,
+}
+
+impl Replacement {
+    /// Appends it as `RINGDATA` has it.
+    pub(crate) fn write(&self, out: &mut Vec<u8>) -> Result<(), OutOfMemory> {
+        let Replacement { index, kind, ref data, .. } = *self;
+        out.put(&StoredRecord { index, kind: kind.0.into(), length: data.len() as u32 })?;
+        out.put(&data[..])
     }
 }
 

@@ -2,16 +2,19 @@
 //!
 //! It is stored as a record. A text's data is its name, zeros to the end of a slot, and the text. There
 //! is at least one zero unless the name has its full length. A number's data is its eight bytes and then
-//! its name.
+//! its name. The tool's own texts have a name of any length, one zero, and the text.
+
+use alloc::vec::Vec;
 
 use super::{RecordData, RecordKind, tail_start};
-use crate::buffer::until_nul;
+use crate::buffer::{Append, OutOfMemory, until_nul};
 
 pub const MAX_NAME_BYTES: usize = 32;
 pub const MAX_TEXT_BYTES: usize = 96;
 
 const TEXT: RecordKind = RecordKind(1);
 const NUMBER: RecordKind = RecordKind(2);
+const TOOL_TEXT: RecordKind = RecordKind(5);
 
 /// A note that is ready to be logged. What is too long is cut.
 pub struct NoteRecord<'a> {
@@ -54,6 +57,20 @@ pub enum StoredValue<'a> {
     Number(i64),
 }
 
+/// The kind and the data of a note that goes straight to a file. The name must have no NUL.
+pub fn of_any_length(
+    name: &[u8],
+    value: StoredValue,
+) -> Result<(RecordKind, Vec<u8>), OutOfMemory> {
+    let mut data = Vec::new();
+    let (kind, parts): (_, [&[u8]; 3]) = match value {
+        StoredValue::Number(number) => (NUMBER, [&number.to_le_bytes(), name, b""]),
+        StoredValue::Text(text) => (TOOL_TEXT, [name, b"\0", text]),
+    };
+    parts.into_iter().try_for_each(|part| data.put(part))?;
+    Ok((kind, data))
+}
+
 /// The name and the value, if this record is a note.
 pub fn parse(kind: RecordKind, data: &[u8]) -> Option<(&[u8], StoredValue<'_>)> {
     match kind {
@@ -64,6 +81,10 @@ pub fn parse(kind: RecordKind, data: &[u8]) -> Option<(&[u8], StoredValue<'_>)> 
         NUMBER => {
             let (number, name) = data.split_first_chunk()?;
             Some((name, StoredValue::Number(i64::from_le_bytes(*number))))
+        }
+        TOOL_TEXT => {
+            let name = until_nul(data);
+            Some((name, StoredValue::Text(data.get(name.len() + 1..)?)))
         }
         _ => None,
     }

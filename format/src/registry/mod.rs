@@ -161,6 +161,7 @@ impl Registry {
     pub fn describe_layout(&mut self) {
         let header = &mut self.header;
         header.version = LAYOUT_VERSION;
+        header.features = RegistryHeader::LOGS_REGISTERS;
         header.size = size_of::<RegistryHeader>() as u64;
         header.ring_table = Table::new(offset_of!(Registry, rings), MAX_RINGS);
         header.module_table = Table::new(offset_of!(Registry, modules), MODULE_TABLE_BYTES);
@@ -216,6 +217,8 @@ impl RegistryHeader {
     /// A tool has put the runtime into the running process. It has hooks only during a visit, and
     /// no thread to collect scheduler events.
     pub const VISITOR: Features = Features::bit(0);
+    /// Its hooks log the registers that a tool asks for.
+    pub const LOGS_REGISTERS: Features = Features::bit(1);
 
     /// Copies the header at `place`, if there is one. An older layout is given today's form.
     pub fn read(process: &impl ProcessMemory, place: Place) -> Option<RegistryHeader> {

@@ -11,7 +11,7 @@ use crate::chunk::{self, Culling, RingInfo, SnapshotInfo, ThreadId};
 use crate::clock::Ticks;
 use crate::event::{StoredEvent, StoredMark};
 use crate::modules::{self, segments};
-use crate::record;
+use crate::record::{self, Replacement};
 use crate::registry::{Place, ProcessMemory, RegistryHeader};
 use crate::ring::RingExcerpt;
 use crate::schedule::{self, TimeWindow};
@@ -33,6 +33,8 @@ pub struct Snapshot {
     pub patched: Vec<u8>,
     /// Empty unless the caller has read them.
     pub stacks: Stacks,
+    /// Sorted by thread and index.
+    pub replacements: Vec<Replacement>,
     /// Empty until [`Snapshot::with_schedule`].
     pub schedule: schedule::SchedExcerpt,
 }
@@ -120,6 +122,7 @@ impl Snapshot {
             cullings,
             patched,
             stacks,
+            replacements: Vec::new(),
             schedule,
         }))
     }
@@ -232,18 +235,28 @@ impl Snapshot {
         chunk::write(out, chunk::STACKPTR, &stacks[..])?;
         chunk::write(out, chunk::RINGMARK, &marks[..])?;
         stacks::write(self, thread, out)?;
-        write_records(out, thread)
+        write_records(out, thread, &self.replacements)
     }
 }
 
 /// Appends `RINGDATA` if the thread has records. Their kinds need not be known to this release.
-fn write_records(out: &mut Vec<u8>, thread: &RingExcerpt) -> Result<(), OutOfMemory> {
+fn write_records(
+    out: &mut Vec<u8>,
+    thread: &RingExcerpt,
+    replacements: &[Replacement],
+) -> Result<(), OutOfMemory> {
     let mut records = record::find_all(&thread.slots).peekable();
     if records.peek().is_none() {
         return Ok(());
     }
     chunk::write_with(out, chunk::RINGDATA, |out| {
-        records.try_for_each(|record| record.write(out, thread.first_index))
+        records.try_for_each(|record| {
+            let place = (thread.serial, thread.first_index + record.position as u64);
+            match replacements.binary_search_by_key(&place, |it| (it.thread, it.index)) {
+                Ok(position) => replacements[position].write(out),
+                Err(_) => record.write(out, thread.first_index),
+            }
+        })
     })
 }
 

@@ -22,6 +22,7 @@ pub struct Module {
     pub path: PathBuf,
     pub binary: Arc<Binary>,
     pub code: Code,
+    hooks: Hooks,
     pub dynamic_section: Option<u64>,
     /// `None` if the module does not tell the runtime when it is unloaded.
     pub unload_entry: Option<u64>,
@@ -66,11 +67,17 @@ impl Module {
             path: path.to_owned(),
             binary: Arc::new(binary),
             code: Code::new(layout),
+            hooks,
             dynamic_section: segments(&elf, elf::PT_DYNAMIC, elf::PF_R)
                 .next()
                 .map(|(address, _)| address),
             unload_entry: tables.find_map(|table| table.entry(UNLOAD_ENTRY)),
         }))
+    }
+
+    /// Patching is taken to reach every function.
+    pub fn is_traced(&self, function: &Function) -> bool {
+        self.hooks == Hooks::Patched || !self.sites(function).found.is_empty()
     }
 
     pub fn sites(&self, function: &Function) -> Sites {

@@ -19,6 +19,7 @@ use std::sync::OnceLock;
 
 use funtrace_decoder::names::Pattern;
 use funtrace_decoder::symbols::demangle;
+use funtrace_format::record::register::Register;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -89,6 +90,40 @@ impl Code {
         }
         let all = self.in_frame.get_or_init(|| self.find_in_frame_sites(data));
         all.get(&function.start).cloned().unwrap_or_default()
+    }
+
+    /// Which of its registers a hook must log for one of the function's arguments, or its result.
+    pub fn register_at_hook(
+        &self,
+        data: &[u8],
+        function: &Function,
+        wanted: Register,
+    ) -> Option<u8> {
+        let instructions = self.layout.disassemble(data, function);
+        let is_in_frame_hook = |&position: &usize| {
+            let site = cpu::hook_site(&self.layout, data, &instructions[position]);
+            site.is_some_and(|(hook, _)| hook == Hook::InFrame)
+        };
+        let hooks: Vec<usize> = (0..instructions.len()).filter(is_in_frame_hook).collect();
+        let Some((&entry, exits)) = hooks.split_first() else {
+            return cpu::copies::outside_frame(wanted);
+        };
+        // Inlining moves hooks between functions, where other registers have the values.
+        let sites = self.sites(data, function).found;
+        if !sites
+            .iter()
+            .map(|site| site.address)
+            .eq(hooks.iter().map(|&it| instructions[it].address()))
+        {
+            return None;
+        }
+        if wanted != Register::Result {
+            return cpu::copies::argument_after(wanted, &instructions[..entry]);
+        }
+        let mut found =
+            exits.iter().map(|&exit| cpu::copies::result_before(&instructions[exit + 1..]));
+        let first = found.next()?;
+        first.filter(|_| found.all(|other| other == first))
     }
 
     pub fn shape(&self, data: &[u8], function: &Function) -> Shape {

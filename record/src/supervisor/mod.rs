@@ -31,7 +31,7 @@ mod witness;
 pub use attached::{Attachment, attach};
 pub use child::{Child, exit_code};
 pub use ending::{Backtrace, BacktraceFrame};
-pub use follow::{FollowedFunction, ensure_not_followed};
+pub use follow::{FollowedFunction, Show, Shows, ensure_not_followed};
 pub use launch::Launch;
 pub use launched::{Outcome, run};
 pub use missed::{MissCause, ProcessName, ProcessNotice};

@@ -7,6 +7,7 @@ mod long_runs;
 mod operations;
 mod plain;
 mod restoring;
+mod showing;
 mod triggers;
 mod visiting;
 

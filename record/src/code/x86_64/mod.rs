@@ -1,6 +1,7 @@
 //! All that the analysis of code knows about x86-64. Another CPU's folder must export the same names.
 
 mod arguments;
+pub mod copies;
 mod hook_calls;
 mod instruction;
 mod naked;

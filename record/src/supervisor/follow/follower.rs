@@ -14,6 +14,7 @@ use super::counter::{Wishes, new_follower_id};
 use super::function::FollowedFunction;
 use super::histogram::Histogram;
 use super::process::{Findings, FollowedProcess, read_rings};
+use super::show::Shows;
 use crate::probe::Prober;
 use crate::process::{self, ProcessId, Shared};
 use crate::{Notice, Notices};
@@ -33,6 +34,7 @@ pub enum Thoroughness {
 pub struct Follower {
     /// At most [`funtrace_format::follow::MAX_FUNCTIONS`].
     pub functions: Vec<FollowedFunction>,
+    shows: Shows,
     wishes: Wishes,
     thoroughness: Thoroughness,
     processes: FxHashMap<ProcessId, FollowedProcess>,
@@ -57,6 +59,7 @@ impl Follower {
     /// No call is slow until [`Follower::set_slow_ticks`].
     pub fn new(
         functions: Vec<FollowedFunction>,
+        shows: Shows,
         follows_rounds: bool,
         thoroughness: Thoroughness,
         notices: Notices,
@@ -64,6 +67,7 @@ impl Follower {
         let slow_ticks = [u64::MAX; FOLLOWED];
         Follower {
             functions,
+            shows,
             wishes: Wishes { follower: new_follower_id(), follows_rounds, slow_ticks },
             thoroughness,
             processes: FxHashMap::default(),
@@ -123,10 +127,17 @@ impl Follower {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(FollowedProcess::new(process, &self.wishes)?),
         };
-        let findings =
-            followed.look(process, &mut self.functions, &self.wishes, self.thoroughness)?;
-        let overdue = followed.overdue_threads(process, &findings.running, &self.wishes);
-        self.prober.set_overdue(process.pid, &overdue, self.ticks_per_second);
+        let findings = followed.look(
+            process,
+            &mut self.functions,
+            &mut self.shows,
+            &self.wishes,
+            self.thoroughness,
+        )?;
+        let overdue = followed.overdue_calls(process, &findings.running, &self.wishes);
+        followed.readings.take(&self.shows, process, &overdue);
+        let threads = followed.threads_of(process, &overdue);
+        self.prober.set_overdue(process.pid, &threads, self.ticks_per_second);
         for call in &findings.running {
             self.called |= 1 << call.function;
         }
@@ -184,7 +195,11 @@ impl Follower {
     ) -> anyhow::Result<Option<Capture>> {
         let followed = self.processes.get(&process.id());
         let last_freed_exit = followed.map_or(Ticks(0), |followed| followed.last_freed_exit);
-        Capture::take(process, call, lead, last_freed_exit, &self.prober)
+        let mut capture = Capture::take(process, call, lead, last_freed_exit, &self.prober)?;
+        if let Some((capture, followed)) = capture.as_mut().zip(followed) {
+            self.shows.add_notes(capture, &followed.readings)?;
+        }
+        Ok(capture)
     }
 
     /// What every thread is in now, or was when the process ended, and did for `lead` ticks before.

@@ -16,7 +16,9 @@ use object::{Endianness, Object, ObjectSymbol, ReadCache};
 
 use super::suggestions::similar_names;
 use crate::Failure;
-use crate::code::{CodeTables, Hooks, Library, Module, Modules, libraries, loaded_since};
+use crate::code::{
+    CodeTables, Function, Hooks, Library, Loaded, Module, Modules, libraries, loaded_since,
+};
 
 /// A program that imports a function whose name starts like this can run code from other files.
 const LOADING_FUNCTIONS: [&str; 7] =
@@ -115,7 +117,7 @@ impl FollowedFunction {
         pid: u32,
     ) -> Vec<LoadedRange> {
         let mut found = Vec::new();
-        for loaded in loaded_since(tables, time, &self.modules, pid) {
+        for loaded in self.loaded(tables, time, pid) {
             for FileRange { addresses, is_tail_call } in self.search_module(&loaded.module) {
                 let range = CodeRange {
                     function: number as u64,
@@ -129,12 +131,27 @@ impl FollowedFunction {
         found
     }
 
+    /// The segments that it could be in, from `time` on.
+    pub(super) fn loaded(&self, tables: &CodeTables, time: Ticks, pid: u32) -> Vec<Loaded> {
+        loaded_since(tables, time, &self.modules, pid)
+    }
+
+    pub(super) fn searched_modules(&self) -> Vec<Arc<Module>> {
+        self.searched.iter().filter_map(|searched| searched.module.upgrade()).collect()
+    }
+
+    /// The functions of a module that its name matches.
+    pub(super) fn functions_in<'m>(&mut self, module: &'m Arc<Module>) -> Vec<&'m Function> {
+        let bodies = self.search_module(module).iter().filter(|range| !range.is_tail_call);
+        bodies.filter_map(|range| module.code.function(range.addresses.start)).collect()
+    }
+
     fn is_found(&self) -> bool {
         self.searched.iter().any(|searched| !searched.ranges.is_empty())
     }
 
     fn unknown_function(&self) -> Failure {
-        let modules: Vec<_> = self.searched.iter().filter_map(|it| it.module.upgrade()).collect();
+        let modules = self.searched_modules();
         Failure::UnknownFunction {
             name: self.name().to_owned(),
             similar_names: similar_names(self.name(), modules.iter().map(Arc::as_ref)),

@@ -18,6 +18,7 @@ mod pace;
 mod parked;
 mod process;
 mod scanner;
+mod show;
 mod suggestions;
 mod typical;
 
@@ -27,3 +28,4 @@ pub use follower::{Follower, Thoroughness};
 pub use function::FollowedFunction;
 pub use histogram::Histogram;
 pub use scanner::Loss;
+pub use show::{Show, Shows};

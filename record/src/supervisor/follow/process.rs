@@ -22,6 +22,7 @@ use super::overdue::OverdueRule;
 use super::pace::Pace;
 use super::parked::ParkedRounds;
 use super::scanner::{Loss, Scanner};
+use super::show::{Readings, Shows};
 use crate::code::CodeTables;
 use crate::probe::OverdueThread;
 use crate::process::Shared;
@@ -63,6 +64,9 @@ pub struct FollowedProcess {
     tables: CodeTables,
     /// Where `tables` put the functions.
     pub(super) code: Vec<LoadedRange>,
+    /// And those of `--show`.
+    shown: Vec<CodeRange>,
+    pub(super) readings: Readings,
     last_located: Option<Instant>,
     /// The addresses of the rings whose threads have ended, as of `last_full_look`.
     ended_rings: FxHashSet<u64>,
@@ -118,6 +122,8 @@ impl FollowedProcess {
             last_freed_exit: Ticks(0),
             tables: CodeTables::default(),
             code: Vec::new(),
+            shown: Vec::new(),
+            readings: Readings::default(),
             last_located: None,
             ended_rings: FxHashSet::default(),
             last_full_look: None,
@@ -132,6 +138,7 @@ impl FollowedProcess {
         &mut self,
         process: &Shared,
         functions: &mut [FollowedFunction],
+        shows: &mut Shows,
         wishes: &Wishes,
         thoroughness: Thoroughness,
     ) -> anyhow::Result<Findings> {
@@ -150,6 +157,7 @@ impl FollowedProcess {
             let updated = self.update_request(
                 process,
                 functions,
+                shows,
                 wishes,
                 must_scan,
                 progress.loads.into_inner(),
@@ -207,6 +215,7 @@ impl FollowedProcess {
         &mut self,
         process: &Shared,
         functions: &mut [FollowedFunction],
+        shows: &mut Shows,
         wishes: &Wishes,
         must_scan: bool,
         loads: u64,
@@ -217,12 +226,18 @@ impl FollowedProcess {
             has_loaded || self.last_located.is_none_or(|last| last.elapsed() > LOCATE_PERIOD);
         let has_moved = may_have_moved && self.locate(process, functions)?;
         let loaded = self.code.iter().filter(|range| range.is_loaded()).map(|range| range.range);
-        let ranges: Vec<CodeRange> = loaded.collect();
+        let mut ranges: Vec<CodeRange> = loaded.collect();
+        if may_have_moved && !shows.is_empty() {
+            self.shown = shows.locate(process, &self.tables);
+        }
         let was_scanned = self.is_scanned;
         self.is_scanned |= must_scan || ranges.len() > MAX_RANGES;
         if let Some(counter) = &mut self.counter {
-            if has_moved || self.is_scanned != was_scanned {
-                counter.set_ranges(process, if self.is_scanned { &[] } else { &ranges })?;
+            if has_moved || self.is_scanned != was_scanned || (may_have_moved && !shows.is_empty())
+            {
+                ranges.retain(|_| !self.is_scanned);
+                ranges.extend(self.shown.iter().take(MAX_RANGES - ranges.len()));
+                counter.set_ranges(process, &ranges)?;
             }
             counter.request(process, wishes)?;
             counter.acknowledge(process, loads)?;
@@ -399,13 +414,13 @@ impl FollowedProcess {
         });
     }
 
-    /// The threads of the `running` calls that are worth probing, the oldest first.
-    pub fn overdue_threads(
+    /// Those of the `running` calls that are worth probing, the oldest first.
+    pub fn overdue_calls(
         &mut self,
         process: &Shared,
         running: &[FollowedCall],
         wishes: &Wishes,
-    ) -> Vec<OverdueThread> {
+    ) -> Vec<FollowedCall> {
         let rate = process.header.rate();
         let mut overdue = Vec::new();
         for call in running.iter().filter(|_| process.ended.is_none()) {
@@ -416,14 +431,20 @@ impl FollowedProcess {
                 let median = self.durations(process, function).median();
                 self.overdue_rules[function].set_median(median, self.last_look);
             }
-            if self.overdue_rules[function].is_overdue(age, slow_ticks, rate)
-                && let Some(&FollowedThread { tid, .. }) = self.threads.get(&call.thread)
-            {
-                overdue.push(OverdueThread { pid: process.pid, tid, since: call.start.time });
+            if self.overdue_rules[function].is_overdue(age, slow_ticks, rate) {
+                overdue.push(*call);
             }
         }
-        overdue.sort_by_key(|thread| thread.since);
+        overdue.sort_by_key(|call| call.start.time);
         overdue
+    }
+
+    pub fn threads_of(&self, process: &Shared, calls: &[FollowedCall]) -> Vec<OverdueThread> {
+        let thread = |call: &FollowedCall| {
+            let tid = self.threads.get(&call.thread)?.tid;
+            Some(OverdueThread { pid: process.pid, tid, since: call.start.time })
+        };
+        calls.iter().filter_map(thread).collect()
     }
 
     /// Whether the process has loaded code, and waits for us to look at it.

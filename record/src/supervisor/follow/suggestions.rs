@@ -15,7 +15,7 @@ pub fn similar_names<'a>(wanted: &str, modules: impl Iterator<Item = &'a Module>
         // Telling whether a function is traced means disassembling it, so that comes last.
         let nearest_traced = functions
             .into_iter()
-            .filter(|function| !module.sites(function).found.is_empty())
+            .filter(|function| module.is_traced(function))
             .take(MAX_SUGGESTIONS);
         candidates.extend(nearest_traced.map(|function| function.name()));
     }

@@ -107,6 +107,32 @@ impl Call<'_> {
     }
 }
 
+/// What a hook and `funtrace_follow` have saved of the traced function's registers.
+#[repr(C)]
+pub struct HookRegisters {
+    rbx: u64,
+    r12_to_r15: [u64; 4],
+    rbp: u64,
+    _r11_r10: [u64; 2],
+    r9: u64,
+    r8: u64,
+    _return_address: u64,
+    rdi: u64,
+    rsi: u64,
+    rcx: u64,
+    rdx: u64,
+    rax: u64,
+}
+
+impl HookRegisters {
+    /// The arguments come first, then the result, and then the registers that calls preserve.
+    pub fn get(&self, position: u8) -> Option<u64> {
+        let HookRegisters { rdi, rsi, rdx, rcx, r8, r9, rax, rbx, rbp, r12_to_r15, .. } = *self;
+        let mut all = [rdi, rsi, rdx, rcx, r8, r9, rax, rbx, rbp].into_iter().chain(r12_to_r15);
+        all.nth(position.into())
+    }
+}
+
 fn register(context: &libc::ucontext_t, number: c_int) -> u64 {
     context.uc_mcontext.gregs[number as usize] as u64
 }

@@ -16,7 +16,7 @@ use funtrace_format::ring::{RingHeader, SLOTS_OFFSET};
 use funtrace_format::{link, patch, slot};
 
 use crate::hook_state;
-pub use calls::{Call, context_landing, detour_fiber_end, real_fiber_end};
+pub use calls::{Call, HookRegisters, context_landing, detour_fiber_end, real_fiber_end};
 pub use copy::copy_quickly;
 pub use jump_buffer::{detour_cleanup_handler, jump_landing};
 pub use stubs::{HookFrame, store_in_code};

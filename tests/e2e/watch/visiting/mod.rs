@@ -12,7 +12,7 @@ use super::*;
 use crate::support::{Outcome, Run, is_root, skip};
 
 /// A test's processes are the tool's siblings, and Yama may allow only its descendants.
-fn may_attach() -> bool {
+pub fn may_attach() -> bool {
     let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or("0".into());
     let may = scope.trim() == "0" || (is_root() && scope.trim() != "3");
     if !may {

@@ -18,7 +18,7 @@ use funtrace_format::snapshot::Snapshot;
 
 use super::FileMode;
 use crate::process::{self, Shared};
-use crate::supervisor::follow::{FollowedFunction, Follower, Thoroughness};
+use crate::supervisor::follow::{FollowedFunction, Follower, Shows, Thoroughness};
 use crate::trace_file::TraceFile;
 use crate::{Failure, Notice, Notices};
 use ranking::Ranking;
@@ -48,10 +48,15 @@ struct Results {
 
 impl Slowest {
     /// Keeps the `top` slowest calls of each function.
-    pub fn new(functions: Vec<FollowedFunction>, top: NonZeroUsize, notices: Notices) -> Slowest {
+    pub fn new(
+        functions: Vec<FollowedFunction>,
+        shows: Shows,
+        top: NonZeroUsize,
+        notices: Notices,
+    ) -> Slowest {
         let count = functions.len();
         let mut follower =
-            Follower::new(functions, false, Thoroughness::EveryCall, notices.clone());
+            Follower::new(functions, shows, false, Thoroughness::EveryCall, notices.clone());
         let mut results = Vec::new();
         for function in 0..count {
             follower.set_slow_ticks(function, 0);

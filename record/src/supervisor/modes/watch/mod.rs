@@ -27,7 +27,7 @@ use crate::code::Modules;
 use crate::incidents::RateLimit;
 use crate::process::{self, ProcessId, Shared};
 use crate::supervisor::Mode;
-use crate::supervisor::follow::{FollowedFunction, Follower, Histogram, Thoroughness};
+use crate::supervisor::follow::{FollowedFunction, Follower, Histogram, Shows, Thoroughness};
 use crate::{Failure, Notice, Notices, WatchNotice};
 use draft::IncidentDraft;
 use memo::ProcessMemo;
@@ -58,6 +58,7 @@ pub struct WatchOptions {
     /// Each function, and the duration that a call must exceed.
     pub over: Vec<(FollowedFunction, Duration)>,
     pub stall: Option<Duration>,
+    pub shows: Shows,
     pub output: OutputOptions,
 }
 
@@ -114,6 +115,7 @@ impl Watch {
         Ok(Watch {
             follower: Follower::new(
                 functions,
+                options.shows,
                 follows_rounds,
                 Thoroughness::StayLight,
                 notices.clone(),
