@@ -10,6 +10,7 @@ mod destination;
 mod doctor;
 mod ending;
 mod following;
+mod many_incidents;
 pub mod notices;
 mod options;
 mod patch_options;

@@ -24,6 +24,11 @@ impl Symbols {
         Ok(Search { debug_dirs, substitutions, debuginfod, ..Search::default() })
     }
 
+    /// It keeps the binaries open from one trace to the next.
+    pub fn search_for_many(&self) -> anyhow::Result<Search> {
+        Ok(Search { recent: Some(Default::default()), ..self.search()? })
+    }
+
     pub fn loader(&self) -> anyhow::Result<Loader> {
         Ok(Loader { search: self.search()?, ..Loader::default() })
     }

@@ -46,6 +46,17 @@ impl Progress {
         Progress { bar, _stop: stop }
     }
 
+    /// Shows `funtrace: 2s 1,200 WHAT`, with the number of calls to [`Progress::advance`].
+    pub fn counting_items(what: &str) -> Progress {
+        let progress = Progress::start(what);
+        progress.bar.set_style(style("funtrace: {elapsed} {human_pos} {wide_msg}"));
+        progress
+    }
+
+    pub fn advance(&self) {
+        self.bar.inc(1);
+    }
+
     /// Wraps `out` so that the line counts the bytes written to it.
     pub fn counting<W: Write>(&self, out: W) -> impl Write {
         self.bar.set_style(style("funtrace: {elapsed} {decimal_bytes} {wide_msg}"));

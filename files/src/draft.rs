@@ -14,8 +14,9 @@ use tempfile::TempPath;
 const NEW_FILE_MODE: u32 = 0o666;
 /// The kernel follows this many symbolic links in a path.
 const MAX_LINKS: usize = 40;
-/// A temporary name is this prefix, this many random characters, and this suffix.
-const NAME_PREFIX: &str = "funtrace-";
+/// A temporary name is this prefix, this many random characters, and this suffix. It is hidden,
+/// so that programs which read all the files of a folder pass over it.
+const NAME_PREFIX: &str = ".funtrace-";
 const RANDOM_CHARACTERS: usize = 6;
 const NAME_SUFFIX: &str = ".partial";
 
@@ -112,9 +113,10 @@ pub fn replace(path: &Path, contents: &[u8], permissions: Permissions) -> anyhow
 pub fn remove_drafts(folder: &Path) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         let name = entry?.file_name();
-        let random = name
-            .to_str()
-            .and_then(|name| name.strip_prefix(NAME_PREFIX)?.strip_suffix(NAME_SUFFIX));
+        // Older releases did not hide theirs.
+        let shown = name.to_str().map(|name| name.trim_start_matches('.'));
+        let random =
+            shown.and_then(|name| name.strip_prefix(&NAME_PREFIX[1..])?.strip_suffix(NAME_SUFFIX));
         if random.is_some_and(|random| random.len() == RANDOM_CHARACTERS) {
             fs::remove_file(folder.join(name))?;
         }

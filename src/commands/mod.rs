@@ -9,6 +9,7 @@ pub mod decode;
 mod diff;
 mod digest;
 mod doctor;
+mod export;
 mod flags;
 mod flame;
 mod install;
@@ -42,6 +43,7 @@ pub enum Command {
     Diff(diff::Args),
     Annotate(annotate::Args),
     Digest(digest::Args),
+    Export(export::Args),
     Flame(flame::Args),
     Tui(tui::Args),
     Sample(sample::Args),
@@ -70,6 +72,7 @@ impl Command {
             Command::Sample(args) => args.run(),
             Command::Compare(args) => args.run(),
             Command::Digest(args) => args.run(),
+            Command::Export(args) => args.run(),
         }
     }
 }

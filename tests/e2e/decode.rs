@@ -176,7 +176,7 @@ fn a_failure_names_its_cause_and_spares_every_file() {
         .exits_with(128 + 25);
 
     assert_eq!((sandbox.read("app.raw"), sandbox.read("out.json")), (input, b"precious\n".into()));
-    assert!(!stdout(&sandbox, "ls").contains("partial"));
+    assert!(!stdout(&sandbox, "ls -a").contains("partial"));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use funtrace_decoder::trace::{
     Call, Focus, FunctionId, Incident, Nanos, NoteValue, Notes, Thread, Trace, Trigger,
 };
 
-use super::cause::call_path;
+use super::cause::{call_path, stable_name};
 use super::context::FrameNotes;
 use super::frames::{Frame, FrameKind, Frames};
 use super::markdown::thread;
@@ -27,6 +27,8 @@ pub struct IncidentSummary {
     /// The slow call, the longest outermost call in a stall, or the innermost call at a crash.
     pub function: Option<String>,
     pub duration: Nanos,
+    pub end: Nanos,
+    pub is_running: bool,
     /// The kind of the main finding.
     pub kind: String,
     /// The digest's first paragraph.
@@ -40,14 +42,17 @@ pub struct IncidentSummary {
 }
 
 impl IncidentSummary {
+    /// A trace that `watch` did not save is summed up by the frame that its digest begins with.
     pub fn of(trace: &Trace) -> IncidentSummary {
-        let Some(incident) = &trace.incident else { return IncidentSummary::default() };
+        let Some(incident) = &trace.incident else { return IncidentSummary::of_main_frame(trace) };
         let name = |function: FunctionId| trace[function].name.clone();
         let slow_thread = thread_of(trace, incident).map(|track| &trace.threads[track]);
         let mut summary = IncidentSummary {
             tid: slow_thread.map_or(incident.tid, |thread| thread.tid),
             thread: slow_thread.map(|thread| thread.name.clone()).unwrap_or_default(),
             duration: incident.duration,
+            end: incident.end,
+            is_running: incident.is_running,
             kind: "unexplained".to_owned(),
             ..IncidentSummary::default()
         };
@@ -57,8 +62,8 @@ impl IncidentSummary {
             summary.duration = innermost.map_or(Nanos(0), Call::duration);
             summary.notes = crash_notes(trace).unwrap_or_default().by_key();
             summary.kind = "crash".to_owned();
-            summary.cause_key =
-                format!("crash {} {}", incident.signal, summary.function.as_deref().unwrap_or(""));
+            let place = summary.function.as_deref().map_or("untraced code".to_owned(), stable_name);
+            summary.cause_key = format!("crash: {} in {place}", incident.signal);
             return IncidentSummary { paragraph, ..summary };
         }
         summary.function = match incident.trigger {
@@ -67,26 +72,43 @@ impl IncidentSummary {
             }
             _ => trace.focus.first().map(|focus| name(focus.function)),
         };
-        let options = Options { frames: 1, ..Options::default() };
-        let Ok(timeline) = Timeline::new(trace, &Marks::default(), None, &options) else {
-            summary.paragraph = "The trace holds no calls of the slow thread.".to_owned();
-            return summary;
-        };
-        let mut verdict = timeline.cause;
-        summary.notes = verdict.notes.by_key();
-        if let Some(cause) = verdict.causes.first() {
-            summary.kind = cause.kind.clone();
-            summary.cause_key = cause.key.clone();
-            summary.culprits = cause.probed.iter().flat_map(|probed| probed.culprits()).collect();
-        }
-        // Which call of a stall is the longest can change while its cause does not.
-        let subject = match incident.trigger {
-            Trigger::Stall => "stall",
-            _ => summary.function.as_deref().unwrap_or(""),
-        };
-        summary.cause_key = format!("{subject} {}", summary.cause_key);
-        IncidentSummary { paragraph: verdict.text.swap_remove(0), ..summary }
+        summary.with_cause(timeline_of(trace), "The trace holds no calls of the slow thread.")
     }
+
+    fn of_main_frame(trace: &Trace) -> IncidentSummary {
+        let timeline = timeline_of(trace);
+        let mut summary = IncidentSummary { kind: "unexplained".to_owned(), ..Default::default() };
+        if let Some(Timeline { main_frame, frames, .. }) = &timeline {
+            let thread = &trace.threads[main_frame.track];
+            summary.tid = thread.tid;
+            summary.thread = thread.name.clone();
+            summary.function = frames.function.clone();
+            summary.duration = main_frame.duration;
+            summary.end = main_frame.end;
+        }
+        summary.with_cause(timeline, "The trace holds no calls.")
+    }
+
+    fn with_cause(self, timeline: Option<Timeline>, if_none: &str) -> IncidentSummary {
+        let Some(Timeline { cause: mut verdict, main_frame, .. }) = timeline else {
+            let cause_key = "no calls".to_owned();
+            return IncidentSummary { paragraph: if_none.to_owned(), cause_key, ..self };
+        };
+        let probed = verdict.causes.first().and_then(|cause| cause.probed.as_ref());
+        IncidentSummary {
+            culprits: probed.into_iter().flat_map(|probed| probed.culprits()).collect(),
+            kind: verdict.causes.first().map_or(self.kind, |cause| cause.kind.clone()),
+            paragraph: verdict.text.swap_remove(0),
+            cause_key: main_frame.cause_key,
+            notes: verdict.notes.by_key(),
+            ..self
+        }
+    }
+}
+
+fn timeline_of(trace: &Trace) -> Option<Timeline> {
+    let options = Options { frames: 1, ..Options::default() };
+    Timeline::new(trace, &Marks::default(), None, &options).ok()
 }
 
 /// The index of the slow thread. For a crash, of the thread that was active last.

@@ -11,7 +11,8 @@ mod frames;
 mod gpu;
 mod incident;
 mod input;
-mod markdown;
+mod main_frame;
+pub mod markdown;
 mod session;
 mod slices;
 mod stacks;
@@ -76,6 +77,8 @@ enum Body {
 #[derive(Debug, Serialize)]
 struct Timeline {
     cause: cause::Verdict,
+    #[serde(skip)]
+    main_frame: main_frame::MainFrame,
     /// When and where the slowest frame began.
     #[serde(skip_serializing_if = "Option::is_none")]
     recorded: Option<context::Recorded>,
@@ -193,8 +196,10 @@ impl Timeline {
         let framed = &FramedTrace { trace, tracks, frames, is_wait, is_culled };
         let frames = &framed.frames;
         let top = options.top;
+        let cause = cause::Verdict::new(framed, options.frames);
         Ok(Timeline {
-            cause: cause::Verdict::new(framed, options.frames),
+            main_frame: main_frame::MainFrame::of(framed, &cause),
+            cause,
             recorded: frames
                 .slowest(1)
                 .first()

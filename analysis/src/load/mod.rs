@@ -31,7 +31,7 @@ pub use marks::{Batch, Counter, Instant, Marks};
 pub use monitor::{Monitor, Progress};
 use recording::Detail;
 pub use runs::{RUN_START, run_line};
-pub(crate) use stream::Stream;
+pub use stream::Stream;
 pub use timeline::is_chrome_trace;
 pub use view::View;
 

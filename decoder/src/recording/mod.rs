@@ -11,6 +11,7 @@ mod export;
 mod followed_call;
 mod ftrace_text;
 mod functions;
+mod identity;
 mod join;
 mod older_calls;
 mod parse;
@@ -105,6 +106,16 @@ impl Recording {
     /// The number of times that a snapshot was taken, of one process or of several together.
     pub fn captures(&self) -> usize {
         self.captures
+    }
+
+    /// An id for each capture, which no other capture on any machine has.
+    pub fn capture_ids(&self) -> Result<Vec<String>, Error> {
+        let snapshots = self.contents()?.snapshots;
+        Ok(snapshots.chunk_by(|a, b| a.capture == b.capture).map(identity::capture_id).collect())
+    }
+
+    pub fn is_truncated(&self) -> bool {
+        self.contents().is_ok_and(|contents| contents.is_truncated)
     }
 
     pub fn name(&self) -> &str {

@@ -8,7 +8,7 @@ mod metrics;
 mod rate_limit;
 
 pub use command::IncidentCommand;
-pub use folder::{Folder, Saved};
+pub use folder::{Folder, LOG_NAME, Saved};
 pub use incident::{Incident, Value};
 pub use metrics::Metrics;
 pub use rate_limit::RateLimit;

@@ -9,6 +9,7 @@ mod breakdown;
 mod compare;
 mod explain;
 mod headline;
+mod key;
 mod pauses;
 mod probed;
 mod sentences;
@@ -24,6 +25,7 @@ use super::frames::FrameKind;
 use super::incident::{crash_notes, crash_paragraph};
 use compare::Change;
 use explain::{Cause, Explainer};
+pub(super) use key::{cause_key, stable_name};
 pub(super) use sentences::path as call_path;
 
 /// At most this many of the slow frames are examined, unless more are to be listed.

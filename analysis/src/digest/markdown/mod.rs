@@ -16,6 +16,8 @@ use crate::text::{escape, units};
 
 /// A C++ name can run to thousands of characters. The JSON has them whole.
 const MAX_NAME_WIDTH: usize = 100;
+/// The steps of a sparkline.
+pub const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 impl Digest {
     pub fn to_markdown(&self) -> String {
@@ -28,28 +30,32 @@ impl Digest {
         if let Some(stacks) = &self.stacks {
             write_stacks(&mut page, stacks);
         }
-        if !self.warnings.is_empty() {
-            page.add("## Warnings");
-            let items =
-                self.warnings.iter().map(|warning| format!("- {}", escape::markdown(warning)));
-            page.add(items.collect::<Vec<_>>().join("\n"));
-        }
-        page.blocks.join("\n\n") + "\n"
+        page.finish(&self.warnings)
     }
 }
 
 #[derive(Default)]
-struct Page {
+pub struct Page {
     blocks: Vec<String>,
 }
 
 impl Page {
-    fn add(&mut self, block: impl Into<String>) {
+    pub fn add(&mut self, block: impl Into<String>) {
         self.blocks.push(block.into());
     }
 
+    /// The whole text, which ends with the warnings.
+    pub fn finish(mut self, warnings: &[String]) -> String {
+        if !warnings.is_empty() {
+            self.add("## Warnings");
+            let items = warnings.iter().map(|warning| format!("- {}", escape::markdown(warning)));
+            self.add(items.collect::<Vec<_>>().join("\n"));
+        }
+        self.blocks.join("\n\n") + "\n"
+    }
+
     /// The cells are Markdown already. A heading that ends in `:` aligns right, and empty columns are left out.
-    fn table<const N: usize>(
+    pub fn table<const N: usize>(
         &mut self,
         headings: [&str; N],
         rows: impl IntoIterator<Item = [String; N]>,

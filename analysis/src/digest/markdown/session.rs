@@ -1,10 +1,8 @@
 //! The sections of a summary file's digest.
 
-use super::{Page, code, identity, millis, or_blank, value};
+use super::{BARS, Page, code, identity, millis, or_blank, value};
 use crate::digest::session::{Interval, Session};
 use crate::text::units::{count, counted, percent};
-
-const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 pub fn write(page: &mut Page, session: &Session) {
     let intervals = &session.intervals;

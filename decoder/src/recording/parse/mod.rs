@@ -43,6 +43,8 @@ pub struct Contents<'a> {
     /// The payloads of `FUNCNAME`.
     pub embedded: Vec<&'a [u8]>,
     pub warnings: Vec<String>,
+    /// The file ends in the middle of something.
+    pub is_truncated: bool,
     /// The selected tids. Empty if all are.
     pub chosen: Vec<u64>,
 }
@@ -166,6 +168,7 @@ pub fn parse(bytes: &[u8]) -> Result<Contents<'_>, Problem> {
         ));
     }
     if let Some(cut) = at_end {
+        contents.is_truncated = true;
         contents.warnings.push(format!(
             "the file is truncated after byte {}; the {} whole snapshot(s) before the cut are kept",
             cut.left_out.start,

@@ -21,7 +21,7 @@ use listing::Listing;
 use log::Log;
 use name::{IncidentFile, file_name};
 
-const LOG_NAME: &str = "incidents.jsonl";
+pub const LOG_NAME: &str = "incidents.jsonl";
 /// Files are counted in whole blocks, so that `du` agrees with the limit too.
 const BLOCK_BYTES: u64 = 4096;
 /// How much one more name can add to the folder's own size.

@@ -2,19 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
 
 use funtrace_analysis::digest::IncidentSummary;
 use funtrace_decoder::symbols::Search;
-use funtrace_decoder::trace::NoteValue;
 use funtrace_decoder::{Recording, Selection};
 use funtrace_format::buffer::padded;
 use funtrace_format::chunk::{self, IncidentInfo, Trigger};
 use funtrace_format::clock::Ticks;
 use funtrace_format::snapshot::Snapshot;
-use jiff::Timestamp;
 
-use crate::incidents::{Incident, Value};
+use crate::incidents::Incident;
 use crate::process;
 use crate::supervisor::follow::{Capture, Histogram};
 
@@ -64,40 +61,11 @@ impl IncidentDraft {
         recording.write_symbols(search, &mut bytes)?;
         let selection = Selection { raw_timestamps: true, ..Selection::default() };
         let trace = recording.trace(&selection, search)?;
-        let summary = IncidentSummary::of(&trace);
-        let labels =
-            origin.labels.iter().map(|(key, value)| (key.clone(), Value::Text(value.clone())));
-        let notes = summary.notes.into_iter().map(|(name, value)| match value {
-            NoteValue::Number(number) => (name, Value::Number(number)),
-            NoteValue::Text(text) => (name, Value::Text(text)),
-        });
-        let incident = Incident {
-            file: String::new(),
-            time: self.start_time(Duration::from_nanos(summary.duration.0))?,
-            host: origin.host.clone(),
-            pid: self.pid,
-            tid: summary.tid,
-            thread: summary.thread,
-            labels: labels.collect(),
-            function: summary.function.or(self.followed_name).unwrap_or_default(),
-            duration_ns: summary.duration.0,
-            running: self.capture.call.is_running(),
-            kind: summary.kind,
-            cause: summary.paragraph,
-            cause_key: summary.cause_key,
-            notes: notes.collect(),
-        };
-        Ok((incident, bytes, summary.culprits))
-    }
-
-    /// The wall-clock time at `duration` before the end of the capture.
-    fn start_time(&self, duration: Duration) -> anyhow::Result<Timestamp> {
-        let Capture { snapshot, window, .. } = &self.capture;
-        let end =
-            snapshot.origin.unix_nanos(window.to, process::ticks_per_second(&snapshot.header));
-        let end =
-            end.map_or(Ok(Timestamp::now()), |nanos| Timestamp::from_nanosecond(nanos.into()))?;
-        Ok(end.checked_sub(duration)?)
+        let mut summary = IncidentSummary::of(&trace);
+        summary.function = summary.function.or(self.followed_name);
+        let culprits = std::mem::take(&mut summary.culprits);
+        let id = recording.capture_ids()?.pop().unwrap_or_default();
+        Ok((Incident { pid: self.pid, ..Incident::new(id, &trace, summary) }, bytes, culprits))
     }
 
     /// Drops the oldest events of the busiest other threads, with a warning.
