@@ -135,7 +135,10 @@ class Job:
             raise Failure(f"something was printed on stdout: {stdout[:200]!r}")
         stderr = [line for line in stderr if "invariant TSC" not in line]
         if self.is_patched:
-            own_lines = ("funtrace: patched ", *(() if self.case.supervised else ("funtrace: wrote ",)))
+            own_lines = (
+                "funtrace: patched ",
+                *(() if self.case.supervised else ("funtrace: wrote ",)),
+            )
             stderr = [line for line in stderr if not line.startswith(own_lines)]
         if (globs := self.case.stderr) is not None and (
             len(globs) != len(stderr) or not all(map(traces.glob_matches, globs, stderr))

@@ -38,7 +38,7 @@ const FAULT_SIGNALS: [i32; 9] = [
 ];
 
 /// Reads up to the first page that the process itself could not read.
-fn read_readable<'b>(tid: u32, address: u64, buffer: &'b mut [u8]) -> &'b [u8] {
+fn read_readable(tid: u32, address: u64, buffer: &mut [u8]) -> &[u8] {
     let remote = [RemoteIoVec { base: address as usize, len: buffer.len() }];
     let local = &mut [IoSliceMut::new(buffer)];
     let length = process_vm_readv(Pid::from_raw(tid as i32), local, &remote).unwrap_or(0);
