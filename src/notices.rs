@@ -147,6 +147,10 @@ pub fn describe_failure(failure: Failure) -> String {
             }
             text
         }
+        Failure::NotPatched { name } => format!(
+            "{} could not be patched safely, so its calls are not seen; name its caller instead",
+            escape::terminal(&name)
+        ),
         Failure::NeverCalled { name } => format!(
             "no call to {} was seen; it may be inlined or untraced where it is called",
             escape::terminal(&name)

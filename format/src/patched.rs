@@ -72,9 +72,9 @@ impl PatchedModule {
     }
 }
 
-impl Listing<'_> {
+impl<'a> Listing<'a> {
     /// The addresses of the functions that could not be patched safely.
-    pub fn left_out(&self) -> impl Iterator<Item = u64> {
+    pub fn left_out(self) -> impl Iterator<Item = u64> + 'a {
         records(self.left_out)
     }
 }

@@ -125,6 +125,10 @@ pub enum Failure {
         name: String,
         similar_names: Vec<String>,
     },
+    /// The followed function exists, but could not be patched.
+    NotPatched {
+        name: String,
+    },
     /// The followed function exists, but no call to it was seen.
     NeverCalled {
         name: String,

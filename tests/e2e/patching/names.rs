@@ -42,6 +42,9 @@ fn the_trace_and_doctor_name_a_function_that_is_left_out() {
     let warnings = sandbox.trace().warnings.join("\n");
     assert!(warnings.contains("odd") && warnings.contains("not be patched"), "{warnings}");
 
+    let error = sandbox.funtrace("run --patch --slowest odd ./program").fails();
+    assert!(error.contains("odd could not be patched"), "{error}");
+
     let report = sandbox.funtrace("doctor ./program").succeeds().stdout;
     let says =
         |words: [&str; 2]| report.lines().any(|it| words.iter().all(|word| it.contains(word)));

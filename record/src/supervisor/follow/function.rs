@@ -11,6 +11,7 @@ use funtrace_decoder::names::FunctionName;
 use funtrace_format::clock::Ticks;
 use funtrace_format::event::RingEvent;
 use funtrace_format::follow::CodeRange;
+use funtrace_format::patched::listings;
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSymbol, ReadCache};
 
@@ -62,11 +63,13 @@ pub struct FollowedFunction {
     name: FunctionName,
     modules: Arc<Modules>,
     searched: Vec<SearchedModule>,
+    /// Some process has it without hooks, because it could not be patched.
+    is_left_out: bool,
 }
 
 impl FollowedFunction {
     pub fn new(name: FunctionName, modules: Arc<Modules>) -> FollowedFunction {
-        FollowedFunction { name, modules, searched: Vec::new() }
+        FollowedFunction { name, modules, searched: Vec::new(), is_left_out: false }
     }
 
     /// As the user gave it.
@@ -101,6 +104,8 @@ impl FollowedFunction {
     pub fn explain_no_calls(&self) -> Option<Failure> {
         if self.searched.is_empty() {
             None
+        } else if self.is_left_out {
+            Some(Failure::NotPatched { name: self.name().to_owned() })
         } else if self.is_found() {
             Some(Failure::NeverCalled { name: self.name().to_owned() })
         } else {
@@ -116,7 +121,7 @@ impl FollowedFunction {
         time: Ticks,
         pid: u32,
     ) -> Vec<LoadedRange> {
-        let mut found = Vec::new();
+        let mut found: Vec<LoadedRange> = Vec::new();
         for loaded in self.loaded(tables, time, pid) {
             for FileRange { addresses, is_tail_call } in self.search_module(&loaded.module) {
                 let range = CodeRange {
@@ -128,6 +133,8 @@ impl FollowedFunction {
                 found.push(LoadedRange { range, times: loaded.since..loaded.gone });
             }
         }
+        let mut left_out = listings(&tables.patched).flat_map(|listing| listing.left_out());
+        self.is_left_out |= left_out.any(|start| found.iter().any(|it| it.range.start == start));
         found
     }
 
