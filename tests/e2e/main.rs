@@ -9,6 +9,7 @@ mod digest_causes;
 mod digest_files;
 mod doctor;
 mod every_event;
+mod fleet;
 mod held_snapshots;
 mod install;
 mod invisible;
