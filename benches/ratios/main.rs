@@ -2,9 +2,11 @@
 //!
 //! `cargo bench` runs all the groups, and `cargo bench -- GROUP…` some.
 
+mod attaching;
 mod configure;
 mod decode;
 mod digest;
+mod fleet;
 mod following;
 mod hooks;
 mod idle;
@@ -27,6 +29,8 @@ const GROUPS: &[(&str, fn())] = &[
     ("decode", decode::run),
     ("hooks", hooks::run),
     ("patching", patching::run),
+    ("attaching", attaching::run),
+    ("fleet", fleet::run),
     ("snapshots", snapshots::run),
     ("digest", digest::run),
     ("report", report::run),

@@ -33,7 +33,9 @@ pub fn run() {
     }
     if have("redis-server") {
         let patched = "funtrace run --patch redis-server --version";
-        let with_empty_cache = || run(&format!("XDG_CACHE_HOME=$(mktemp -dp $PWD) {patched}"));
+        // Root does without a cache that other users cannot read.
+        let empty_cache = "export XDG_CACHE_HOME=$(mktemp -dp $PWD); chmod 755 . $XDG_CACHE_HOME";
+        let with_empty_cache = || run(&format!("{empty_cache}; {patched}"));
         let [first, later, alone] = quickest(
             ROUNDS,
             [&with_empty_cache, &|| run(patched), &|| run("redis-server --version")],
