@@ -27,9 +27,11 @@ use std::path::PathBuf;
 
 use funtrace_decoder::names::{FunctionName, Pattern, nearest_names};
 use funtrace_decoder::state_filter::{NO_STATES, StateKind, TimeInStates};
-use funtrace_decoder::trace::{FunctionId, Nanos, Trace};
+use funtrace_decoder::trace::{FunctionId, Nanos, SourceLine, Trace};
+use rustc_hash::FxHashSet;
 use serde::Serialize;
 
+use crate::filter::is_own_function;
 use crate::load::{Marks, Problem};
 use crate::text::escape::{printable_json, terminal, truncate};
 use frames::{FrameKind, Frames};
@@ -145,12 +147,36 @@ struct FramedTrace<'a> {
     is_wait: Vec<bool>,
     /// For each function, whether its hooks were off during some frame.
     is_culled: Vec<bool>,
+    /// For each function, whether it has hooks, be they on or culled.
+    is_hooked: Vec<bool>,
+    hooked_modules: FxHashSet<&'a str>,
 }
 
 impl FramedTrace<'_> {
+    /// `line` is where it was seen, if that is known.
+    fn is_own(&self, function: FunctionId, line: Option<&SourceLine>) -> bool {
+        let function = &self.trace[function];
+        let file = line.or(function.source.as_ref()).map_or("", |source| &source.file);
+        let mut module = function.module.as_deref().unwrap_or_default();
+        // A traced module is the user's in whatever folder it is installed.
+        if self.hooked_modules.contains(module) {
+            module = module.rsplit('/').next().unwrap_or_default();
+        }
+        is_own_function(&function.name, module, file)
+    }
+
     fn name(&self, function: FunctionId) -> String {
         self.trace[function].name.clone()
     }
+}
+
+fn hooked_functions(trace: &Trace) -> Vec<bool> {
+    let mut is_hooked = vec![false; trace.functions.len()];
+    let called = trace.threads.iter().flat_map(|thread| &thread.calls).map(|call| call.function);
+    for function in called.chain(trace.culled.iter().map(|culling| culling.function)) {
+        is_hooked[function.0 as usize] = true;
+    }
+    is_hooked
 }
 
 impl Timeline {
@@ -193,7 +219,11 @@ impl Timeline {
         let lost = gaps.fold(Nanos(0), |lost, &(start, end)| {
             lost + frames.covered.overlap(TimeRange { start, end })
         });
-        let framed = &FramedTrace { trace, tracks, frames, is_wait, is_culled };
+        let is_hooked = hooked_functions(trace);
+        let hooked = trace.functions.iter().zip(&is_hooked).filter(|&(_, &is_hooked)| is_hooked);
+        let hooked_modules = hooked.filter_map(|(it, _)| it.module.as_deref()).collect();
+        let framed =
+            &FramedTrace { trace, tracks, frames, is_wait, is_culled, is_hooked, hooked_modules };
         let frames = &framed.frames;
         let top = options.top;
         let cause = cause::Verdict::new(framed, options.frames);

@@ -3,6 +3,7 @@
 //! A loaded machine makes ordinary calls slow too, so no test counts on there being no other incidents.
 
 mod deployments;
+mod installed;
 mod long_runs;
 mod operations;
 mod plain;

@@ -14,7 +14,6 @@ use crate::digest::frames::{Frame, FrameKind};
 use crate::digest::incident::is_within;
 use crate::digest::threads::Activity;
 use crate::digest::{FramedTrace, track};
-use crate::filter::is_own_function;
 
 /// The innermost function is often a wrapper that many causes go through, so its caller is named too.
 const FUNCTIONS_IN_A_KEY: usize = 2;
@@ -159,16 +158,9 @@ fn long_calls<'a>(framed: &FramedTrace<'a>, frame: &Frame) -> Vec<&'a Call> {
         call.duration().0 as f64 > least
             && is_within(call, frame.range, frame.is_cut)
             && call.start < frame.range.end
-            && is_own(framed, call.function)
+            && framed.is_own(call.function, None)
     };
     later.iter().filter(is_long).collect()
-}
-
-fn is_own(framed: &FramedTrace, function: FunctionId) -> bool {
-    let function = &framed.trace[function];
-    let file = function.source.as_ref().map_or("", |source| &source.file);
-    // The module is left out, because a traced one is the user's wherever it is installed.
-    is_own_function(&function.name, "", file)
 }
 
 /// The functions below the frame in which probing saw the thread in this state.
@@ -190,20 +182,15 @@ fn traced_path(framed: &FramedTrace, finding: &Finding) -> Vec<String> {
     };
     let is_own_name = |name: &&String| {
         let position = framed.trace.functions.iter().position(|function| function.name == **name);
-        position.is_some_and(|position| is_own(framed, FunctionId(position as u32)))
+        position.is_some_and(|position| framed.is_own(FunctionId(position as u32), None))
     };
     finding.path.iter().chain(callee).filter(is_own_name).map(|name| stable_name(name)).collect()
 }
 
 /// The functions that have hooks, be they on or culled.
 fn hooked_names(framed: &FramedTrace) -> Vec<String> {
-    let trace = framed.trace;
-    let mut is_hooked = vec![false; trace.functions.len()];
-    let called = trace.threads.iter().flat_map(|thread| &thread.calls).map(|call| call.function);
-    for function in called.chain(trace.culled.iter().map(|culling| culling.function)) {
-        is_hooked[function.0 as usize] = true;
-    }
-    let hooked = trace.functions.iter().zip(is_hooked).filter(|&(_, is_hooked)| is_hooked);
+    let functions = framed.trace.functions.iter().zip(&framed.is_hooked);
+    let hooked = functions.filter(|&(_, &is_hooked)| is_hooked);
     hooked.map(|(function, _)| stable_name(&function.name)).collect()
 }
 

@@ -10,7 +10,6 @@ use super::{lasting_calls, track_of};
 use crate::digest::FramedTrace;
 use crate::digest::time_range::TimeRange;
 use crate::digest::track::Track;
-use crate::filter::is_own_function;
 
 /// The place is the innermost function that is on this share of the stacks.
 const DOMINANT_SHARE: f64 = 0.6;
@@ -148,10 +147,7 @@ impl<'a> Places<'a> {
     }
 
     fn spot(&self, function: FunctionId, line: Option<&'a SourceLine>) -> Spot<'a> {
-        let described = &self.framed.trace[function];
-        let file = line.or(described.source.as_ref()).map_or("", |source| &source.file);
-        let module = described.module.as_deref().unwrap_or_default();
-        Spot { function, line, is_own: is_own_function(&described.name, module, file) }
+        Spot { function, line, is_own: self.framed.is_own(function, line) }
     }
 
     /// The traced calls at a time, from the innermost one that began before the frame.
