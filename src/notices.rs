@@ -4,6 +4,7 @@ mod patching;
 mod processes;
 mod visits;
 
+use std::sync::Once;
 use std::time::Duration;
 
 use funtrace_analysis::text::{escape, units};
@@ -23,7 +24,22 @@ pub fn printer() -> Notices {
 }
 
 pub fn print(notice: Notice) {
+    static ADDRESSES_EXPLAINED: Once = Once::new();
+    let with_addresses = match &notice {
+        Notice::Watch(WatchNotice::Saved { incident, .. }) if incident.cause.contains("+0x") => {
+            Some(incident.pid)
+        }
+        _ => None,
+    };
     say(describe(notice));
+    if let Some(pid) = with_addresses {
+        ADDRESSES_EXPLAINED.call_once(|| {
+            say(format!(
+                "a stripped file's functions are shown as addresses; `funtrace doctor {pid}` says \
+                 what would bring their names"
+            ));
+        });
+    }
 }
 
 fn describe(notice: Notice) -> String {

@@ -50,7 +50,7 @@ pub fn libraries(modules: &[ModuleFacts]) -> Section {
     };
     let (spared, patched): (Vec<_>, Vec<_>) = modules.iter().partition(is_spared);
     let describe = |module: &ModuleFacts| match Coverage::of(module) {
-        Ok(coverage) => format!("{}, and {} have names", coverage.share(), coverage.named()),
+        Ok(coverage) => format!("{}, and {} have names", coverage.share(), count(coverage.named())),
         Err(error) => format!("it cannot be patched: {error:#}"),
     };
     let mut findings: Vec<_> = patched
@@ -83,7 +83,7 @@ impl<'a> Coverage<'a> {
         // Rounded down, so that 100% means all.
         let percent = (1000 * patched / all.max(1)) as f64 / 10.0;
         let functions = units::counted(all as u64, "function");
-        format!("{patched} of its {functions} can be patched ({percent}%)")
+        format!("{} of its {functions} can be patched ({percent}%)", count(patched))
     }
 
     fn omissions(&self) -> impl Iterator<Item = Finding> {
@@ -112,6 +112,7 @@ impl<'a> Coverage<'a> {
             return Finding::good("it has symbols and lines");
         }
         let what = if module.is_stripped() && unnamed > 0 {
+            let (named, unnamed) = (count(named), count(unnamed));
             format!("stripped: {named} functions have names, and {unnamed} show as addresses")
         } else {
             "it has symbols but no lines".to_owned()
@@ -134,6 +135,10 @@ impl<'a> Coverage<'a> {
             ),
         }
     }
+}
+
+fn count(number: usize) -> String {
+    units::count(number as u64)
 }
 
 /// The command for a file that the system's package manager has installed.
