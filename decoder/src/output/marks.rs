@@ -70,5 +70,8 @@ fn is_between_kept_calls(trace: &Trace, loss: &Watch) -> bool {
     let middle = loss.from + Nanos((loss.to - loss.from).0 / 2);
     let threads = trace.threads.iter().filter(|thread| thread.pid == loss.pid);
     let mut gaps = threads.flat_map(|thread| &thread.gaps);
-    trace.keeps_only_slowest() && gaps.any(|&(from, to)| (from..to).contains(&middle))
+    // There is no gap in the events if one kept call follows another.
+    let is_in_kept_call = trace.kept_calls.iter().any(|it| (it.start..it.end).contains(&middle));
+    trace.keeps_only_slowest()
+        && (!is_in_kept_call || gaps.any(|&(from, to)| (from..to).contains(&middle)))
 }
