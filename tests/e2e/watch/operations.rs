@@ -104,8 +104,10 @@ fn it_says_when_it_has_nothing_to_go_by() {
     let sandbox = with_server();
     let _server = Server::watched(&sandbox, "--over dereference=1ms ./program");
     eventually("a warning", || stderr(&sandbox).contains("no call to dereference").then_some(()));
-    let stderr = sandbox.funtrace("watch -d other true").succeeds().stderr;
-    assert!(stderr.contains("funtrace cc"), "{stderr}");
+    let static_program = "echo 'int main() {}' | gcc -static -xc - -o static";
+    sandbox.shell(static_program).succeeds();
+    let stderr = sandbox.funtrace("watch -d other ./static").succeeds().stderr;
+    assert!(stderr.contains("no traced process has started"), "{stderr}");
 }
 
 #[test]
