@@ -133,10 +133,15 @@ impl Binary {
         self.table.defined()
     }
 
+    /// The pieces of code that the unwind tables describe, in order.
+    pub fn unwind_ranges(&self) -> &[Range<u64>] {
+        self.unwind_ranges.get_or_init(|| self.file.unwind_ranges())
+    }
+
     /// The function that `address` belongs to. A cold part belongs to the function it was cut from.
     pub fn function_at(&self, address: FileAddress) -> Option<Symbol<'_>> {
         self.table.function_at(address).or_else(|| {
-            let ranges = self.unwind_ranges.get_or_init(|| self.file.unwind_ranges());
+            let ranges = self.unwind_ranges();
             let range =
                 ranges[..ranges.partition_point(|range| range.start <= address.0)].last()?;
             let start = FileAddress(range.start);

@@ -187,27 +187,17 @@ fn add_dynamic_relocations(layout: &mut Layout, elf: &Elf) {
 
 /// Adds the functions of a stripped file, whose bounds are still in its unwind tables.
 fn add_nameless_functions(layout: &mut Layout, elf: &Elf, binary: &Binary) {
-    for text in elf
-        .sections()
-        .filter(|section| section.kind() == SectionKind::Text && section.data().is_ok())
-    {
-        let mut address = text.address();
-        let end = address.saturating_add(text.size());
-        while address < end {
-            let part =
-                binary.function_at(FileAddress(address)).filter(|symbol| symbol.start.0 == address);
-            let size = part.map_or(0, |symbol| symbol.size);
-            if size > 0 {
-                let function = layout.function_mut(address);
-                let is_named = !function.symbols.is_empty();
-                let name = if is_named {
-                    String::new()
-                } else {
-                    binary.address_name(FileAddress(address))
-                };
-                function.add(&name, address..address.saturating_add(size));
-            }
-            address = address.saturating_add(size.max(1));
+    let texts = elf.sections().filter(|it| it.kind() == SectionKind::Text && it.data().is_ok());
+    let texts: Vec<_> =
+        texts.map(|text| text.address()..text.address().saturating_add(text.size())).collect();
+    let starts = binary.unwind_ranges().iter().map(|range| range.start);
+    for start in starts.filter(|start| texts.iter().any(|text| text.contains(start))) {
+        let part = binary.function_at(FileAddress(start));
+        if let Some(part) = part.filter(|part| part.start.0 == start && part.size > 0) {
+            let function = layout.function_mut(start);
+            let is_named = !function.symbols.is_empty();
+            let name = if is_named { String::new() } else { binary.address_name(part.start) };
+            function.add(&name, start..start.saturating_add(part.size));
         }
     }
 }
