@@ -12,7 +12,7 @@ use anyhow::Context;
 use funtrace_format::buffer::OutOfMemory;
 use funtrace_format::chunk::ThreadName;
 use funtrace_format::clock::Ticks;
-use funtrace_format::modules;
+use funtrace_format::modules::{self, mappings};
 use funtrace_format::registry::{Place, ProcessMemory, RegistryHeader};
 use funtrace_format::ring::{RingExcerpt, RingHeader};
 use funtrace_format::schedule::TimeWindow;
@@ -42,6 +42,8 @@ pub struct Shared {
     activity: Activity,
     /// The module table as seen from outside, which has libraries that the runtime was not told of.
     seen_modules: Vec<u8>,
+    /// The lines of its maps that had code then.
+    seen_code: Vec<u8>,
 }
 
 /// Where the registry and the rings are.
@@ -108,8 +110,9 @@ impl Shared {
     fn with_memory(pid: u32, header: RegistryHeader, memory: Memory) -> Shared {
         super::binaries::keep(pid, &header.read_module_table(&memory).unwrap_or_default());
         let activity = Activity::of(pid);
-        let seen_modules = Vec::new();
-        Shared { pid, header, ended: None, exit_status: None, memory, activity, seen_modules }
+        let (seen_modules, seen_code) = Default::default();
+        let (ended, exit_status) = (None, None);
+        Shared { pid, header, ended, exit_status, memory, activity, seen_modules, seen_code }
     }
 
     pub fn id(&self) -> ProcessId {
@@ -173,14 +176,24 @@ impl Shared {
         let Ok(live) = Live::open(self.pid) else { return };
         let mapped = RegistryHeader::read(&live, self.header.place);
         if mapped.is_some_and(|header| header.started == self.header.started) {
-            if let Some(modules) = live.scan_modules(&self.seen_modules)
-                && modules != self.seen_modules
-            {
-                super::binaries::keep(self.pid, &modules);
-                self.seen_modules = modules;
-            }
+            self.look_for_modules(&live);
         } else if live.maps().is_ok_and(|maps| !maps.is_empty()) {
             self.mark_ended(None);
+        }
+    }
+
+    fn look_for_modules(&mut self, live: &Live) {
+        let maps = live.maps().unwrap_or_default();
+        let lines = maps.split_inclusive(|&byte| byte == b'\n');
+        let code = lines.filter(|line| mappings(line).any(|mapping| mapping.is_code()));
+        // They have the files' inodes too. Reading the ELF headers would take hundreds of system calls.
+        let code = code.collect::<Vec<_>>().concat();
+        if !code.is_empty()
+            && code != self.seen_code
+            && let Ok(modules) = modules::scan(live, &maps, &self.seen_modules)
+        {
+            super::binaries::keep(self.pid, &modules);
+            (self.seen_modules, self.seen_code) = (modules, code);
         }
     }
 
