@@ -6,7 +6,11 @@ void funtrace_disable_tracing(void) __attribute__((weak));
 
 static long calls;
 
-__attribute__((noipa)) long leaf(long sum) { return sum + 1; }
+// uftrace patches only a function that has five bytes before its return.
+__attribute__((noipa)) long leaf(long sum) {
+    __asm__ volatile("nopl (%rax)");
+    return sum + 1;
+}
 
 void *loop(void *unused) {
     long sum = 0;
