@@ -132,6 +132,18 @@ fn a_call_that_overwrites_its_own_beginning_keeps_its_duration() {
 }
 
 #[test]
+fn a_stall_that_overwrites_its_own_beginning_does_not_blame_the_event_loop() {
+    let sandbox = with_server();
+    let mut watch = sandbox.funtrace("watch --keep parse ./program");
+    let mut server = Server::start(&sandbox, watch.env("FUNTRACE_LOG_BUF_SIZE", "16"));
+    (0..20).for_each(|_| server.run("q"));
+    server.send("O");
+    let hang = await_incident(&sandbox, |incident| incident["running"] == true);
+    sandbox.command("kill").arg(server.pid.to_string()).succeeds();
+    assert!(cause(&hang).contains("overwritten") && !cause(&hang).contains("enters"), "{hang}");
+}
+
+#[test]
 fn a_crash_is_an_incident_and_being_told_to_stop_is_not() {
     let sandbox = with_server();
     let mut server = Server::watched(&sandbox, "--over serve=1m ./program");

@@ -261,7 +261,10 @@ impl<'a> Explainer<'a> {
     fn findings_on(&self, frame: &Frame, track: usize, to_explain: Nanos) -> (Vec<Finding>, u64) {
         let slow = Breakdown::new(self.framed, &[(frame, track)]);
         let typical = self.typical(track);
-        let found = match typical {
+        // If a round's start is overwritten, the calls that it ran in look like calls that it made.
+        let has_true_paths =
+            self.framed.frames.kind != FrameKind::Rounds || frame.unseen == Nanos(0);
+        let found = match typical.filter(|_| has_true_paths) {
             Some(typical) => differences(self.framed, &slow, typical),
             None => largest_parts(&slow),
         };

@@ -175,8 +175,9 @@ impl<'a> Places<'a> {
         let mut sampled: Stack = Vec::new();
         for frame in frames.iter().filter(|frame| !is_hook(frame.function)) {
             let mut spot = self.spot(frame.function, frame.line.as_ref());
-            spot.is_own &=
-                spot.line.is_some() || !modules_with_lines.contains(&&trace[spot.function].module);
+            spot.is_own &= spot.line.is_some()
+                || self.framed.is_hooked[spot.function.0 as usize]
+                || !modules_with_lines.contains(&&trace[spot.function].module);
             sampled.push(spot);
         }
         let after_own = sampled.iter().rposition(|spot| spot.is_own).map_or(0, |last| last + 1);
