@@ -8,7 +8,7 @@ use funtrace_decoder::Recording;
 use funtrace_format::chunk::{INCIDENT, IncidentInfo};
 use serde_json::Value;
 
-use crate::measure::{cost, print_ratio, print_times, quickest};
+use crate::measure::{cost, print_line, print_ratio, print_times, quickest};
 use crate::support::{Run, Sandbox, repository_file};
 
 const COUNTS: [usize; 2] = [10_000, 1_000];
@@ -39,6 +39,10 @@ pub fn run() {
     };
     compare("digest", &|count| format!("exec funtrace digest {count}"));
     compare("export", &|count| format!("exec funtrace export {count} -o $(mktemp -dp .)"));
+    // The first thousands fill the buffers of the Parquet writer.
+    multiply(&sandbox, 40_000);
+    let peak = cost(sandbox.funtrace("export 40000 -o lake").stderr(Stdio::null())).peak_bytes;
+    print_line(&format!("    the peak memory for 40,000 is {:.1} MB", peak / 1e6));
     sandbox.shell("rm 1000*/*/incidents.jsonl").succeeds();
     compare("digest without the logs", &|count| format!("exec funtrace digest {count}"));
 }
