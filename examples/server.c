@@ -1,9 +1,6 @@
 // A small server with a slow request now and then. Two workers look words up in an index. When a
 // request finds the index stale it rebuilds it, and the other worker has to wait for the lock.
-//
-// It times its requests with the funtrace API, and keeps a snapshot of the slowest in slowest.raw.
 #define _GNU_SOURCE
-#include <funtrace.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,14 +15,7 @@ static unsigned words[WORDS];
 static unsigned index_version, requests_served;
 static pthread_mutex_t index_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static struct {
-    pthread_mutex_t lock;
-    uint64_t ticks;
-    struct funtrace_snapshot *snapshot;
-} slowest = {PTHREAD_MUTEX_INITIALIZER, 0, NULL};
-
-// Left untraced: its millions of calls would push the useful events out of the ring.
-NOFUNTRACE static int compare_words(const void *left, const void *right) {
+static int compare_words(const void *left, const void *right) {
     unsigned a = *(const unsigned *)left, b = *(const unsigned *)right;
     return (a > b) - (a < b);
 }
@@ -87,18 +77,6 @@ NOINLINE long serve(const char *request) {
     return render_reply(look_up(wanted));
 }
 
-// Takes a snapshot only if this request is the slowest so far, so most requests avoid that cost.
-NOFUNTRACE static void keep_if_slowest(uint64_t start) {
-    uint64_t ticks = funtrace_time() - start;
-    pthread_mutex_lock(&slowest.lock);
-    if (ticks > slowest.ticks) {
-        funtrace_free_snapshot(slowest.snapshot);
-        slowest.snapshot = funtrace_pause_and_get_snapshot_starting_at_time(start);
-        slowest.ticks = ticks;
-    }
-    pthread_mutex_unlock(&slowest.lock);
-}
-
 void *worker(void *number) {
     unsigned seed = (size_t)number;
     char name[16], request[WORDS_PER_REQUEST * 12];
@@ -108,9 +86,7 @@ void *worker(void *number) {
     for (int i = 0; i < REQUESTS; i++) {
         for (int word = 0, length = 0; word < WORDS_PER_REQUEST; word++)
             length += sprintf(request + length, "%d ", rand_r(&seed) % (4 * WORDS));
-        uint64_t start = funtrace_time();
         bytes += serve(request);
-        keep_if_slowest(start);
     }
     return (void *)bytes;
 }
@@ -120,10 +96,6 @@ int main(void) {
     pthread_t workers[WORKERS];
     for (size_t i = 0; i < WORKERS; i++) pthread_create(&workers[i], NULL, worker, (void *)(i + 1));
     for (size_t i = 0; i < WORKERS; i++) pthread_join(workers[i], NULL);
-
-    funtrace_write_snapshot("slowest.raw", slowest.snapshot);
-    funtrace_free_snapshot(slowest.snapshot);
-    printf("served %d requests; the slowest took %.1f ms and is in slowest.raw\n", WORKERS * REQUESTS,
-           1e3 * slowest.ticks / funtrace_ticks_per_second());
+    printf("served %d requests\n", WORKERS * REQUESTS);
     return 0;
 }
