@@ -103,10 +103,11 @@ impl Live {
         found.with_context(|| format!("cannot read process {pid}"))
     }
 
-    /// Whether it has a runtime other than one that a visit has left, or is funtrace itself.
+    /// Whether it has a runtime other than one that a visit has left, or is funtrace itself. One that
+    /// has just ended has none.
     pub fn has_own_runtime(&self) -> bool {
         let is_own = |header: RegistryHeader| !header.features.has(RegistryHeader::VISITOR);
-        self.is_funtrace() || self.find_registry().map_or(true, |found| found.is_some_and(is_own))
+        self.is_funtrace() || self.find_registry().is_ok_and(|found| found.is_some_and(is_own))
     }
 
     fn is_funtrace(&self) -> bool {

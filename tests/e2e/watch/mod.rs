@@ -104,9 +104,13 @@ impl Server {
 /// `watch -p`, once it is ready. Its stderr goes to the file `watch.err`.
 fn attach(sandbox: &Sandbox, server: &Server, arguments: &str) -> Job {
     let mut watch = sandbox.funtrace(&format!("watch {arguments} -p {}", server.pid));
-    let job = Job(watch.stderr(File::create(sandbox.path("watch.err")).unwrap()).spawn().unwrap());
+    let mut job =
+        Job(watch.stderr(File::create(sandbox.path("watch.err")).unwrap()).spawn().unwrap());
     eventually("`watching`", || {
-        String::from_utf8_lossy(&sandbox.read("watch.err")).contains("watching").then_some(())
+        let has_ended = job.0.try_wait().unwrap().is_some();
+        let said = String::from_utf8_lossy(&sandbox.read("watch.err")).into_owned();
+        assert!(said.contains("watching") || !has_ended, "{said}");
+        said.contains("watching").then_some(())
     });
     job
 }
