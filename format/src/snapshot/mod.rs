@@ -39,6 +39,8 @@ pub struct Snapshot {
     pub schedule: schedule::SchedExcerpt,
 }
 
+const COPY_ATTEMPTS: usize = 4;
+
 /// Copies every ring's events at or after `since`. Do this first: busy threads are overwriting them.
 pub fn copy_rings(
     process: &impl ProcessMemory,
@@ -48,8 +50,13 @@ pub fn copy_rings(
     let mut threads = Vec::new();
     let Some(header) = RegistryHeader::read(process, registry) else { return Ok(threads) };
     for place in header.read_rings(process)? {
-        if let Some(excerpt) = RingExcerpt::read(process, place, 0)? {
-            push(&mut threads, excerpt)?;
+        // If we lose the CPU while copying, a busy thread may overwrite all that we have copied.
+        for _ in 0..COPY_ATTEMPTS {
+            let Some(excerpt) = RingExcerpt::read(process, place, 0)? else { break };
+            if !excerpt.slots.is_empty() {
+                push(&mut threads, excerpt)?;
+                break;
+            }
         }
     }
     drop_events_before(since, &mut threads);
