@@ -23,7 +23,7 @@
 #define TRACED extern "C" __attribute__((noipa))
 #define CHECK(condition) ((condition) ? (void)0 : (fprintf(stderr, "failed: %s\n", #condition), abort()))
 
-static std::atomic<bool> is_done;
+static std::atomic<bool> is_done, has_preempted;
 static std::atomic<long> signals_handled;
 
 TRACED long triple(long value) { return 3 * value + 1; }
@@ -87,6 +87,7 @@ TRACED void on_signal(int signal) {
     signals_handled++;
     if (signal == SIGUSR2 && is_in_fiber) {
         is_in_fiber = false;
+        has_preempted = true;
         swapcontext(&fiber, &scheduler);
         is_in_fiber = true;
     }
@@ -153,7 +154,7 @@ int main(int count, char **) {
         }
         is_sending = false;
     });
-    while (signals_handled < 1000) usleep(1000);
+    while (signals_handled < 1000 || has_preempted != is_preemptive) usleep(1000);
     printf("%d\n", getpid());
     fflush(stdout);
     CHECK(getchar() == EOF && feof(stdin));
