@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use funtrace_format::registry::{Place, ProcessMemory};
 
 use super::cpu::{Trampoline, USUAL_TID_OFFSET};
@@ -151,7 +151,7 @@ impl Borrowed<'_> {
         let has_id = |&offset: &usize| self.live.get::<u32>(block.plus(offset)) == own_id;
         let others = (0..THREAD_BLOCK_BYTES).step_by(size_of::<u32>());
         let found = [USUAL_TID_OFFSET].into_iter().chain(others).find(has_id);
-        ensure!(own_id.is_some() && found.is_some(), "its threads are not those of a C library");
-        Ok(found.unwrap_or_default() as u64)
+        let offset = own_id.and(found).context("its threads are not those of a C library")?;
+        Ok(offset as u64)
     }
 }

@@ -5,7 +5,7 @@ use anyhow::Context;
 use super::blocks::Label;
 use super::rewrite::{Direction, Rewrite};
 use super::stop::stop_all;
-use super::{Pause, helper};
+use super::{Pause, helper, retry};
 use crate::process::Live;
 
 /// A thread may be unable to stop for a while.
@@ -19,7 +19,7 @@ pub fn restore(live: &Live) -> anyhow::Result<Option<Pause>> {
     if labels.is_empty() {
         return Ok(None);
     }
-    let attempt = || {
+    retry(ATTEMPTS, || {
         helper::run(|| {
             let changes = labels.iter().flat_map(|label| label.changes(live)).collect();
             let mut rewrite = Rewrite::prepare(live, changes, Direction::Restore);
@@ -31,6 +31,5 @@ pub fn restore(live: &Live) -> anyhow::Result<Option<Pause>> {
             rewrite.write(live).context("cannot write to its code")?;
             Ok(Some(Pause::ending(threads, began)))
         })
-    };
-    (1..ATTEMPTS).fold(attempt(), |result, _| result.or_else(|_| attempt()))
+    })
 }

@@ -77,6 +77,11 @@ pub fn is_needed(pid: u32) -> bool {
     !has_runtime(pid) && !all_pids().any(|other| descends_from(other, pid) && has_runtime(other))
 }
 
+/// The first success, or else the last error.
+fn retry<T>(attempts: usize, attempt: impl Fn() -> anyhow::Result<T>) -> anyhow::Result<T> {
+    (1..attempts).fold(attempt(), |result, _| result.or_else(|_| attempt()))
+}
+
 pub struct Visitor {
     pub choice: Choice,
     pub plans: Plans,
@@ -186,8 +191,7 @@ impl Visit<'_> {
             visitor.tell(pid, VisitNotice::HiddenFibers);
             options = Options::WITH_HIDDEN_FIBERS;
         }
-        let attempt = || visitor.patch(&live, options, is_root);
-        let memfd = (1..ATTEMPTS).fold(attempt(), |result, _| result.or_else(|_| attempt()))?;
+        let memfd = retry(ATTEMPTS, || visitor.patch(&live, options, is_root))?;
         let mut process = match memfd {
             Some(memfd) => Shared::new(pid, memfd)?,
             None => Shared::attach(pid, live)?,
