@@ -70,7 +70,7 @@ impl ClockPair {
         (rate.abs_diff(expected) < expected / 1000).then_some(rate)
     }
 
-    /// The rate to a few parts in 10,000. This spins until about 0.1 ms after this pair was read.
+    /// The rate to a few thousandths at worst. This spins until about 0.1 ms after this pair was read.
     pub fn rate_after_a_moment(self, read: impl Fn() -> ClockPair) -> u64 {
         const MOMENT_TICKS: u64 = 1 << 18;
         loop {

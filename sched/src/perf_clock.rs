@@ -45,7 +45,9 @@ impl PerfClock {
         if !is_in_step {
             self.steady_since = now;
         }
-        if let Some(rate) = now.rate_if_near(self.brief_rate, self.steady_since) {
+        // The brief rate may itself be off by a few thousandths, so it rules out only gross errors.
+        let rate = now.ticks_per_second_since(self.steady_since);
+        if rate.abs_diff(self.brief_rate) < self.brief_rate / 100 {
             self.ticks_per_nano = rate as f64 / NANOS_PER_SECOND as f64;
         }
         is_in_step
@@ -88,5 +90,13 @@ mod tests {
             let earlier = pair_after(awake - 50, suspended);
             assert_eq!(clock.ticks_at(earlier.nanos), earlier.ticks);
         }
+    }
+
+    #[test]
+    fn a_poor_first_measurement_does_not_last() {
+        let mut clock = PerfClock::new(pair_after(0, 0), 2_006_000_000, 0);
+        assert!(clock.advance(pair_after(100, 0)));
+        let earlier = pair_after(10, 0);
+        assert_eq!(clock.ticks_at(earlier.nanos), earlier.ticks);
     }
 }
