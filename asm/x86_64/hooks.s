@@ -7,23 +7,9 @@
     mov rcx, qword ptr fs:[rcx]
 .endm
 
-# Logs an event and returns. The operands are read with five registers saved, so there
-# [rsp + 40] is the return address and [rsp] the first argument.
-.macro RECORD kind, address, load_stack, stack, is_hook=1, leave=ret, find_ring=RING_FROM_TLS
-    SAVE rax, rdx, rcx, rsi, rdi
-1:  \load_stack rdi, \stack
-    \find_ring
-    test rcx, rcx
-    jle 3f                                          # No ring yet, or an ignored thread.
-
-    mov rax, rdi
-    shr rax, {LOG_WINDOW_SIZE}
-    and eax, {ALL_WINDOWS} - 1
-    lea rsi, [rip + {window_numbers}]
-    movzx esi, byte ptr [rsi + rax]
-    shl esi, {WINDOW_SHIFT}
-    jz 4f                                           # A new window, or a new process: fork wipes them.
-
+# The part of RECORD that fills a slot, or else goes to its slow path. It takes the ring in rcx, the
+# stack pointer in rdi and its window in rsi, and leaves the slot in rsi and rax.
+.macro STORE_EVENT kind, address
     mov rax, qword ptr [rcx + {HEAD}]
     cmp rax, qword ptr [rcx + {LIMIT}]
     jae 4f
@@ -51,10 +37,30 @@
     add rdi, rdi
     mov qword ptr [rcx + rdi * 8 + {SLOTS} + 8], rax
     mov qword ptr [rcx + rdi * 8 + {SLOTS}], rsi
+    prefetcht0 [rcx + rdi * 8 + {SLOTS} + 256]      # A server logs too slowly for the CPU to foresee it.
+.endm
+
+# Logs an event and returns. The operands are read with five registers saved, so there
+# [rsp + 40] is the return address and [rsp] the first argument.
+.macro RECORD kind, address, load_stack, stack, is_hook=1, leave=ret, find_ring=RING_FROM_TLS
+    SAVE rax, rdx, rcx, rsi, rdi
+1:  \load_stack rdi, \stack
+    \find_ring
+    test rcx, rcx
+    jle 3f                                          # No ring yet, or an ignored thread.
+
+    mov rax, rdi
+    shr rax, {LOG_WINDOW_SIZE}
+    and eax, {ALL_WINDOWS} - 1
+    lea rsi, [rip + {window_numbers}]
+    movzx esi, byte ptr [rsi + rax]
+    shl esi, {WINDOW_SHIFT}
+    jz 4f                                           # A new window, or a new process: fork wipes them.
 
     mov rdx, qword ptr [rip + {following}]
     cmp qword ptr [rdx + {FOLLOWER}], 0
     jne 5f
+6:  STORE_EVENT "\kind", "\address"
 
 2:  .cfi_remember_state
     RESTORE rdi, rsi, rcx, rdx, rax
@@ -67,13 +73,19 @@
     jnz 1b
     jmp 2b
 
-5:  .if \is_hook
-    mov rdi, rsi
-    shr rdi, {ADDRESS_SHIFT} + {LOG_FILTER_BLOCK}
-    and edi, {FILTER_BYTES} - 1
-    cmp byte ptr [rdx + rdi + {FILTER}], 0
-    je 2b
+    # The filter is seldom in the cache. It is read before the clock, so that the two waits overlap.
+5:  .ifeq \is_hook
+    cmp qword ptr \kind, {RETURN_IN_FRAME} << {KIND_SHIFT}
+    ja 7f                                           # A mark, which may end a followed call.
     .endif
+    cmp qword ptr [rdx + {RANGE_COUNT}], 0
+    je 6b
+    mov rax, \address
+    shr rax, {LOG_FILTER_BLOCK}
+    and eax, {FILTER_BYTES} - 1
+    cmp byte ptr [rdx + rax + {FILTER}], 0
+    je 6b
+7:  STORE_EVENT "\kind", "\address"
     \load_stack rdi, \stack
     mov rdx, rax
     call funtrace_follow

@@ -9,8 +9,9 @@ use funtrace_format::ring::RingStart;
 use funtrace_format::slot::{Slot, WINDOWS};
 
 use crate::arch::{Call, HookRegisters};
+use crate::hook_state::FOLLOWING;
 use crate::process::Process;
-use crate::ring_table::{WaitState, this_thread};
+use crate::ring_table::{Ring, WaitState, this_thread};
 use crate::{clock, showing, thread};
 
 /// The thread has just logged `slot`, which may be an event of a followed function.
@@ -73,49 +74,53 @@ pub fn on_patched_wait(wait: Wait, address: u64, kind: EventKind, descriptors: u
 }
 
 fn before_wait(process: &Process, wait: Wait, address: u64) -> WaitState {
-    let state = if follows_rounds(process) { end_round(process, wait) } else { WaitState::Unseen };
-    if state != WaitState::Unseen {
-        thread::record(EventKind::Enter, address, wait.stack);
-    }
-    state
+    let end = |follower: ThreadFollower, ring: Ring| {
+        end_round(&follower, wait, log(ring, EventKind::Enter, address, wait.stack))
+    };
+    with_follower_of_rounds(process, end).unwrap_or(WaitState::Unseen)
 }
 
 fn after_wait(process: &Process, wait: Wait, address: u64, mut state: WaitState) {
-    if state == WaitState::Sleep || !follows_rounds(process) {
+    if state == WaitState::Sleep {
         return;
     }
-    // Another run of the tool may have begun during the wait.
-    let is_known = with_follower(process, |follower, _| follower.has_waited()) == Some(true);
-    if state == WaitState::Unseen || !is_known {
-        state = end_round(process, wait);
-    }
-    let kind = EventKind::Return;
-    thread::record(kind, address, wait.stack);
-    if state == WaitState::OfLoop {
-        let event = RingEvent { kind, address, stack: wait.stack, time: clock::now() };
-        with_follower(process, |follower, index| follower.begin_round(&event, index));
-    }
+    with_follower_of_rounds(process, |follower, ring| {
+        let kind = EventKind::Return;
+        let end = log(ring, kind, address, wait.stack);
+        // Another run of the tool may have begun during the wait.
+        if state == WaitState::Unseen || !follower.has_waited() {
+            state = end_round(&follower, wait, end);
+        }
+        if state == WaitState::OfLoop {
+            let event = RingEvent { kind, address, stack: wait.stack, time: end.time };
+            follower.begin_round(&event, ring.head.load(Relaxed));
+        }
+    });
 }
 
-fn end_round(process: &Process, wait: Wait) -> WaitState {
-    let time = clock::now();
-    let end = |follower: ThreadFollower, index| follower.end_round(wait, Position { time, index });
-    match with_follower(process, end) {
-        None => WaitState::Unseen,
-        Some(false) => WaitState::Nested,
-        Some(true) => WaitState::OfLoop,
-    }
+/// Logs an event of a wait. Its time is taken from the ring, since reading the clock again would
+/// cost as much as logging.
+#[inline]
+fn log(ring: Ring, kind: EventKind, address: u64, stack: u64) -> Position {
+    let index = ring.head.load(Relaxed);
+    thread::record(kind, address, stack);
+    Position { time: ring.writer.time_at(index).unwrap_or_else(clock::now), index }
 }
 
-fn follows_rounds(process: &Process) -> bool {
-    process.registry.following().request.follows_rounds.load(Relaxed) != 0
+#[inline]
+fn end_round(follower: &ThreadFollower, wait: Wait, end: Position) -> WaitState {
+    if follower.end_round(wait, end) { WaitState::OfLoop } else { WaitState::Nested }
 }
 
-/// `action` is also given the index of the thread's next event.
-fn with_follower<T>(process: &Process, action: impl FnOnce(ThreadFollower, u64) -> T) -> Option<T> {
-    process.rings.with_own_ring(|ring| {
-        let follower =
-            ThreadFollower::new(process.registry.following(), ring.followed, ring.serial);
-        action(follower, ring.head.load(Relaxed))
-    })
+/// Does nothing unless rounds are followed and the thread has a ring.
+#[inline]
+fn with_follower_of_rounds<T>(
+    process: &Process,
+    action: impl FnOnce(ThreadFollower, Ring) -> T,
+) -> Option<T> {
+    // The hooks keep this pointer in the cache, unlike those that lead there from `process`.
+    let following = FOLLOWING.get().filter(|it| it.request.follows_rounds.load(Relaxed) != 0)?;
+    let follower =
+        |ring: Ring<'_>| action(ThreadFollower::new(following, ring.followed, ring.serial), ring);
+    process.rings.with_own_ring(follower)
 }

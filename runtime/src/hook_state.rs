@@ -1,13 +1,15 @@
 //! The global variables that the assembly reads, and those that a fork wipes.
 
 use core::ptr;
-use core::sync::atomic::Ordering::{Relaxed, Release};
+use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicI8, AtomicPtr, AtomicU8, AtomicU32, AtomicU64};
 
 use funtrace_arch::PageAligned;
 use funtrace_format::follow::Following;
 use funtrace_format::slot::ALL_WINDOWS;
 use rustix_futex_sync::Mutex;
+
+use crate::os::memory::AtomicRef;
 
 #[derive(Clone, Copy)]
 pub enum Mode {
@@ -26,12 +28,8 @@ pub fn set_mode(mode: Mode) {
     MODE.store(mode as i8, Relaxed);
 }
 
-/// The part of the registry that says what is followed. A hook reads it only in an open process.
-pub static FOLLOWING: AtomicPtr<Following> = AtomicPtr::new(ptr::null_mut());
-
-pub fn show_following(following: &'static Following) {
-    FOLLOWING.store(ptr::from_ref(following).cast_mut(), Release);
-}
+/// The part of the registry that says what is followed. Read it only in an open process.
+pub static FOLLOWING: AtomicRef<Following> = AtomicRef::none();
 
 /// Null unless a tool has put this copy into a running process. See `os::thread_table`.
 pub static THREAD_TABLE: AtomicPtr<ThreadTable> = AtomicPtr::new(ptr::null_mut());

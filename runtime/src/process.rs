@@ -106,7 +106,7 @@ impl Process {
             process.await_follow_request();
         }
         LATEST.set(process);
-        hook_state::show_following(registry.following());
+        hook_state::FOLLOWING.set(registry.following());
         WIPED_BY_FORK.0.is_open.store(true, Release);
         process.sched_helper.start();
         Ok(process)

@@ -9,6 +9,7 @@ use crate::arch::{self, HookRegisters};
 use crate::process::Process;
 
 /// The thread has just logged `event`, of the function that the register is wanted of.
+#[inline(never)]
 pub fn log(wanted: Wanted, event: &RingEvent, registers: &HookRegisters) {
     let value = registers.get(wanted.register);
     let (kind, value) = match wanted.is_result != 0 {

@@ -87,9 +87,12 @@ impl SharedRange {
     pub fn load(&self) -> CodeRange {
         let [function, is_tail_call, start, end] = &self.0;
         let end = end.load(Acquire);
-        let [function, is_tail_call, start] =
-            [function, is_tail_call, start].map(|word| word.load(Relaxed));
-        CodeRange { function, is_tail_call, start, end }
+        CodeRange {
+            function: function.load(Relaxed),
+            is_tail_call: is_tail_call.load(Relaxed),
+            start: start.load(Relaxed),
+            end,
+        }
     }
 
     pub fn store(&self, range: CodeRange) {

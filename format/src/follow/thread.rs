@@ -193,20 +193,19 @@ impl<'a> ThreadFollower<'a> {
         let mut followed = None;
         for range in self.process.ranges_at(event.address) {
             if range.function < MAX_FUNCTIONS as u64 {
-                followed.get_or_insert(range);
+                followed.get_or_insert((range.function as usize, range.is_tail_call != 0));
             } else if let Some(wanted) = Wanted::from_word(range.function) {
                 show(wanted);
             }
         }
-        let Some(range) = followed else { return };
-        let function = range.function as usize;
+        let Some((function, is_tail_call)) = followed else { return };
         if self.thread.calls.stopped.load(Relaxed) != 0 {
             return;
         }
         if event.kind.is_entry() {
             self.on_entry(function, event, index);
         } else if event.kind.is_return() {
-            if range.is_tail_call != 0 {
+            if is_tail_call {
                 self.process.progress.tail_calls.fetch_or(1 << function, Relaxed);
             }
             self.on_return(function, event, index);
@@ -342,6 +341,7 @@ impl<'a> ThreadFollower<'a> {
 
     /// The thread is about to wait. Returns whether that is its event loop's wait, in which case
     /// [`ThreadFollower::begin_round`] must follow it.
+    #[inline]
     pub fn end_round(&self, wait: Wait, end: Position) -> bool {
         let calls = &self.thread.calls;
         let round = &calls.open[ROUNDS];
@@ -360,6 +360,7 @@ impl<'a> ThreadFollower<'a> {
     }
 
     /// `event` is the return from the loop's wait.
+    #[inline]
     pub fn begin_round(&self, event: &RingEvent, index: u64) {
         self.thread.calls.open[ROUNDS].open(event, index);
     }

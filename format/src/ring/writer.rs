@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::{LOG_SLOT_SIZE, RingHeader, RingStart, SLOTS_OFFSET};
 use crate::clock::Ticks;
+use crate::event::EventKind;
 use crate::record::{self, RecordData, RecordKind};
 use crate::registry::Place;
 use crate::slot::{AtomicSlot, DEADLINE_STEP, LAP_BITS, Slot};
@@ -78,6 +79,14 @@ impl RingWriter<'_> {
 
     fn store(&self, index: u64, slot: Slot) {
         self.slot(index).store(slot.at(index, self.header.log_slots));
+    }
+
+    /// The time of the event at `index`, if one was written there.
+    #[inline]
+    pub fn time_at(&self, index: u64) -> Option<Ticks> {
+        let slot = self.slot(index).load().if_at(index, self.header.log_slots);
+        let is_event = !matches!(slot.kind(), EventKind::Unwritten | EventKind::Filler);
+        is_event.then(|| slot.time(self.header.deadline.load(Relaxed)))
     }
 
     /// Copies the newest slots of the ring that this one continues.

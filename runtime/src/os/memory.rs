@@ -212,6 +212,7 @@ pub fn prepare_for_forks() {
 }
 
 /// An `Option<&'static T>` that threads can replace without a lock.
+#[repr(transparent)]
 pub struct AtomicRef<T: 'static>(AtomicPtr<T>, PhantomData<&'static T>);
 
 impl<T> AtomicRef<T> {

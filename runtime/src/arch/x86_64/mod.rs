@@ -177,6 +177,7 @@ global_asm!(
     window_numbers = sym hook_state::WIPED_BY_FORK,
     following = sym hook_state::FOLLOWING,
     FOLLOWER = const offset_of!(Following, request.follower),
+    RANGE_COUNT = const offset_of!(Following, request.range_count),
     FILTER = const offset_of!(Following, filter),
     FILTER_BYTES = const follow::FILTER_BYTES,
     LOG_FILTER_BLOCK = const follow::LOG_FILTER_BLOCK,
