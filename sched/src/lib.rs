@@ -62,7 +62,7 @@ const USUAL_PERIOD: Duration = Duration::from_millis(10);
 const SUPERVISOR_PERIOD: Duration = Duration::from_millis(40);
 const SHORTEST_PERIOD: Duration = Duration::from_millis(2);
 const IDLE_PERIOD: Duration = Duration::from_millis(100);
-/// A drain that finds this many events was nearly late.
+/// A drain that finds this many events was nearly late, unless the buffers are known to be larger.
 const MANY_EVENTS: usize = 2000;
 
 impl Source {
@@ -99,6 +99,7 @@ impl Source {
     pub fn drain(&mut self, events: &mut Vec<SchedEvent>) -> TimeWindow {
         let now = (self.clock)();
         let window = TimeWindow { from: self.drained.ticks, to: now.ticks };
+        let elapsed = Duration::from_nanos(now.nanos.saturating_sub(self.drained.nanos));
         self.drained = now;
         events.clear();
         let drained = match &mut self.backend {
@@ -109,17 +110,24 @@ impl Source {
             events.clear();
             let _ = funtrace_format::buffer::push(events, SchedEvent::loss(window.from, window.to));
         }
-        let has_room_to_spare = match &self.backend {
-            Backend::Perf(perf) => events.len() < perf.capacity() / 4,
-            Backend::Ftrace(_) => false,
-        };
-        let longest = if has_room_to_spare { self.relaxed_period } else { USUAL_PERIOD };
-        self.period = match events.len() {
-            0 => (self.period * 2).clamp(USUAL_PERIOD, IDLE_PERIOD),
-            MANY_EVENTS.. => (self.period / 2).clamp(SHORTEST_PERIOD, USUAL_PERIOD / 2),
-            _ => (self.period * 5 / 4).min(longest),
-        };
+        self.period = self.next_period(events.len(), elapsed);
         window
+    }
+
+    /// `events` have come in the time that has `elapsed`.
+    fn next_period(&self, events: usize, elapsed: Duration) -> Duration {
+        if events == 0 {
+            return (self.period * 2).clamp(USUAL_PERIOD, IDLE_PERIOD);
+        }
+        let capacity = match &self.backend {
+            Backend::Perf(perf) => perf.capacity(),
+            Backend::Ftrace(_) => 0,
+        };
+        if events >= MANY_EVENTS.max(capacity / 4 * 3) {
+            return (self.period / 2).clamp(SHORTEST_PERIOD, USUAL_PERIOD / 2);
+        }
+        let until_third_is_full = elapsed.mul_f64(capacity as f64 / 3.0 / events as f64);
+        (self.period * 5 / 4).min(until_third_is_full.clamp(USUAL_PERIOD, self.relaxed_period))
     }
 
     /// How soon to drain again.

@@ -50,9 +50,11 @@ impl Buffer {
         let mut position = self.load(HEAD_OFFSET);
         let end = core::mem::replace(&mut self.seen, position);
         while position != end {
-            let record: [u64; RECORD_WORDS] = core::array::from_fn(|index| {
-                self.load(PAGE_SIZE + (position as usize).wrapping_add(8 * index) % self.size)
-            });
+            let word = |index: usize| {
+                let offset = (position as usize).wrapping_add(8 * index) & (self.size - 1);
+                self.load(PAGE_SIZE + offset)
+            };
+            let record: [u64; RECORD_WORDS] = core::array::from_fn(word);
             // The kernel may be writing records that the head does not show yet.
             let behind = position.wrapping_sub(self.load(HEAD_OFFSET));
             let length = record[0] >> 48;

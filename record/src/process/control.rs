@@ -1,11 +1,12 @@
-//! The words of a ring's or a registry's header that the recorder writes.
+//! The words of a ring's or a registry's header that the recorder reaches through a mapping.
 //!
 //! The process writes to the same pages at any time. So no reference to a whole header is ever
 //! made, only to single fields that both sides treat as atomics.
 
+use std::fs::File;
 use std::io;
 use std::mem::offset_of;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use funtrace_arch::PAGE_SIZE;
@@ -44,7 +45,7 @@ impl Shared {
     }
 }
 
-/// The first page of a ring or a registry.
+/// A page of a ring or a registry, as a rule the first.
 pub struct HeaderPage(MmapRaw);
 
 impl HeaderPage {
@@ -54,18 +55,27 @@ impl HeaderPage {
             return Err(io::Error::other("a header of the process is not at the start of a page"));
         }
         let memfd = process.memfd().ok_or_else(|| io::Error::other("its rings are not shared"))?;
-        MmapOptions::new().offset(place.offset).len(PAGE_SIZE).map_raw(&**memfd).map(HeaderPage)
+        HeaderPage::of_file(memfd, place.offset)
+    }
+
+    /// `offset` is a multiple of the page size.
+    pub(super) fn of_file(memfd: &File, offset: u64) -> io::Result<HeaderPage> {
+        MmapOptions::new().offset(offset).len(PAGE_SIZE).map_raw(memfd).map(HeaderPage)
+    }
+
+    /// Loads from the lowest address up, unless the bytes are not whole words in the page.
+    pub(super) fn load_words(&self, offset: usize, into: &mut [u8]) -> Option<()> {
+        let offsets = word_offsets(offset, into.len())?;
+        for (word, offset) in into.as_chunks_mut().0.iter_mut().zip(offsets) {
+            *word = self.u64_at(offset).load(Acquire).to_ne_bytes();
+        }
+        Some(())
     }
 
     /// Stores whole words from the lowest address up, unless they do not lie in the page.
     pub fn store_words(&self, offset: usize, bytes: &[u8]) -> Option<()> {
-        if offset.checked_add(bytes.len())? > PAGE_SIZE || !offset.is_multiple_of(size_of::<u64>())
-        {
-            return None;
-        }
-        for (position, word) in bytes.as_chunks().0.iter().enumerate() {
-            let target = self.u64_at(offset + position * size_of::<u64>());
-            target.store(u64::from_ne_bytes(*word), Release);
+        for (word, offset) in bytes.as_chunks().0.iter().zip(word_offsets(offset, bytes.len())?) {
+            self.u64_at(offset).store(u64::from_ne_bytes(*word), Release);
         }
         Some(())
     }
@@ -85,4 +95,12 @@ impl HeaderPage {
         assert!(offset.is_multiple_of(size_of::<Word>()) && offset < PAGE_SIZE);
         self.0.as_mut_ptr().wrapping_add(offset).cast()
     }
+}
+
+/// `None` unless these bytes are whole words of a page.
+fn word_offsets(offset: usize, length: usize) -> Option<impl Iterator<Item = usize>> {
+    const WORD: usize = size_of::<u64>();
+    let end = offset.checked_add(length)?;
+    let is_whole = offset.is_multiple_of(WORD) && length.is_multiple_of(WORD);
+    (is_whole && end <= PAGE_SIZE).then(|| (offset..end).step_by(WORD))
 }

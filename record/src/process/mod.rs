@@ -5,6 +5,7 @@ mod binaries;
 mod control;
 mod core_file;
 mod live;
+mod memfd;
 mod shared;
 mod stat;
 mod status;
@@ -56,8 +57,12 @@ fn stamp() -> Stamp {
 pub fn ticks_per_second(header: &RegistryHeader) -> u64 {
     static BRIEF_RATE: LazyLock<Option<u64>> =
         LazyLock::new(|| measure_rate(clock_pair, std::thread::sleep));
-    let brief = BRIEF_RATE.unwrap_or(header.rate());
-    clock_pair().rate_if_near(brief, header.clock).unwrap_or(brief)
+    let now = clock_pair();
+    // Measuring afresh takes milliseconds, so the process's own rough figure is tried first.
+    now.rate_if_near(header.rate(), header.clock).unwrap_or_else(|| {
+        let brief = BRIEF_RATE.unwrap_or(header.rate());
+        now.rate_if_near(brief, header.clock).unwrap_or(brief)
+    })
 }
 
 /// A snapshot of a process on this machine as a file has it, or no bytes if it has no events.

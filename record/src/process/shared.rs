@@ -19,7 +19,8 @@ use funtrace_format::schedule::TimeWindow;
 use funtrace_format::snapshot::{Snapshot, Stacks, copy_rings};
 
 use super::live::{Live, read_thread_name};
-use super::stat::Activity;
+use super::memfd::Memfd;
+use super::stat::{Activity, Stat};
 use crate::code::CodeTables;
 
 /// Tells a process from any other that has had its pid, and from itself before an `exec`.
@@ -40,6 +41,8 @@ pub struct Shared {
     pub exit_status: Option<ExitStatus>,
     memory: Memory,
     activity: Activity,
+    /// As of the last refresh.
+    page_faults: u64,
     /// The module table as seen from outside, which has libraries that the runtime was not told of.
     seen_modules: Vec<u8>,
     /// The lines of its maps that had code then.
@@ -48,15 +51,14 @@ pub struct Shared {
 
 /// Where the registry and the rings are.
 enum Memory {
-    Memfd(Arc<File>),
+    Memfd(Memfd),
     Private(Live),
 }
 
 impl ProcessMemory for Memory {
     fn read(&self, place: Place, into: &mut [u8]) -> Option<()> {
         match self {
-            // Unlike a load from a mapping, this does not allocate pages that were never written.
-            Memory::Memfd(memfd) => memfd.read_exact_at(into, place.offset).ok(),
+            Memory::Memfd(memfd) => memfd.read(place.offset, into),
             Memory::Private(live) => live.read(place, into),
         }
     }
@@ -91,7 +93,7 @@ impl Live {
 impl Shared {
     /// A process that has handed us its memfd.
     pub fn new(pid: u32, memfd: OwnedFd) -> anyhow::Result<Shared> {
-        let memory = Memory::Memfd(Arc::new(memfd.into()));
+        let memory = Memory::Memfd(Memfd::new(memfd.into()));
         let header =
             RegistryHeader::read(&memory, Place::default()).context("it has no registry")?;
         Ok(Shared::with_memory(pid, super::check_version(header)?, memory))
@@ -101,7 +103,7 @@ impl Shared {
     pub fn attach(pid: u32, live: Live) -> anyhow::Result<Shared> {
         let header = live.header()?;
         let memory = match reopen_memfd(&live, pid, header.place) {
-            Some(memfd) => Memory::Memfd(Arc::new(memfd)),
+            Some(memfd) => Memory::Memfd(Memfd::new(memfd)),
             None => Memory::Private(live),
         };
         Ok(Shared::with_memory(pid, header, memory))
@@ -109,10 +111,17 @@ impl Shared {
 
     fn with_memory(pid: u32, header: RegistryHeader, memory: Memory) -> Shared {
         super::binaries::keep(pid, &header.read_module_table(&memory).unwrap_or_default());
-        let activity = Activity::of(pid);
-        let (seen_modules, seen_code) = Default::default();
-        let (ended, exit_status) = (None, None);
-        Shared { pid, header, ended, exit_status, memory, activity, seen_modules, seen_code }
+        Shared {
+            pid,
+            header,
+            ended: None,
+            exit_status: None,
+            memory,
+            activity: Activity::of(pid),
+            page_faults: 0,
+            seen_modules: Vec::new(),
+            seen_code: Vec::new(),
+        }
     }
 
     pub fn id(&self) -> ProcessId {
@@ -123,7 +132,7 @@ impl Shared {
     /// fails and there is no snapshot. Only a core file then has its last moments.
     pub fn memfd(&self) -> Option<&Arc<File>> {
         match &self.memory {
-            Memory::Memfd(memfd) => Some(memfd),
+            Memory::Memfd(memfd) => Some(&memfd.file),
             Memory::Private(_) => None,
         }
     }
@@ -144,7 +153,7 @@ impl Shared {
     /// Writes to the registry, which is never freed. For a ring, see [`Shared::write_to_ring`].
     pub fn write(&self, place: Place, bytes: &[u8]) -> io::Result<()> {
         match &self.memory {
-            Memory::Memfd(memfd) => memfd.write_all_at(bytes, place.offset),
+            Memory::Memfd(memfd) => memfd.file.write_all_at(bytes, place.offset),
             Memory::Private(live) => live.write(place.address, bytes),
         }
     }
@@ -170,7 +179,10 @@ impl Shared {
 
     /// Reads the process's modules, which cannot be done once it has ended, and notices an `exec`.
     pub fn refresh(&mut self) {
-        if self.ended.is_some() || !self.activity.has_run() {
+        if let Memory::Memfd(memfd) = &self.memory {
+            memfd.unmap_unused_pages();
+        }
+        if self.ended.is_some() || !self.activity.has_run() || !self.may_have_new_code() {
             return;
         }
         let Ok(live) = Live::open(self.pid) else { return };
@@ -180,6 +192,13 @@ impl Shared {
         } else if live.maps().is_ok_and(|maps| !maps.is_empty()) {
             self.mark_ended(None);
         }
+    }
+
+    /// No code is loaded without a page fault, and those are far cheaper to read than the maps.
+    fn may_have_new_code(&mut self) -> bool {
+        // A sandbox that stands in for the kernel may count none.
+        let faults = Stat::read(self.pid).map_or(0, |stat| stat.page_faults);
+        std::mem::replace(&mut self.page_faults, faults) != faults || faults == 0
     }
 
     fn look_for_modules(&mut self, live: &Live) {

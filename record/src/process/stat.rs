@@ -12,6 +12,8 @@ pub struct Stat {
     pub pid: u32,
     pub name: String,
     pub parent: u32,
+    /// The minor and the major ones of all its threads.
+    pub page_faults: u64,
     /// In the kernel's ticks since boot.
     pub start_time: u64,
     /// The bottom of the main stack, which only a fork shares while addresses are randomised. It is
@@ -30,6 +32,8 @@ impl Stat {
         // The positions after the name, which may itself have spaces and parentheses.
         const STATE: usize = 0;
         const PARENT: usize = 1;
+        const MINOR_FAULTS: usize = 7;
+        const MAJOR_FAULTS: usize = 9;
         const THREADS: usize = 17;
         const START_TIME: usize = 19;
         const STACK_ADDRESS: usize = 25;
@@ -37,14 +41,16 @@ impl Stat {
         let line = String::from_utf8_lossy(line);
         let (name, fields) = line.split_once('(')?.1.rsplit_once(')')?;
         let field = |position| fields.split_ascii_whitespace().nth(position);
+        let number = |position| field(position)?.parse::<u64>().ok();
         let is_zombie = matches!(field(STATE)?, "Z" | "X") && matches!(field(THREADS)?, "0" | "1");
         let exit_status = ExitStatus::from_raw(field(EXIT_STATUS)?.parse().ok()?);
         Some(Stat {
             pid,
             name: name.to_owned(),
             parent: field(PARENT)?.parse().ok()?,
-            start_time: field(START_TIME)?.parse().ok()?,
-            stack_address: field(STACK_ADDRESS)?.parse().ok()?,
+            page_faults: number(MINOR_FAULTS)? + number(MAJOR_FAULTS)?,
+            start_time: number(START_TIME)?,
+            stack_address: number(STACK_ADDRESS)?,
             exit_status: is_zombie.then_some(exit_status),
         })
     }

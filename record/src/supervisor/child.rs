@@ -85,6 +85,11 @@ impl Child {
         due.map_or(WITNESS_PERIOD, |due| due.saturating_duration_since(Instant::now()))
     }
 
+    /// Whether [`Child::forward_signals`] has work to do even if no new signal has come.
+    pub(super) fn has_work_due(&self) -> bool {
+        !self.held.is_empty() || self.witness_asked.elapsed() >= WITNESS_PERIOD
+    }
+
     /// Whether we have had a signal that is meant to end us.
     pub(super) fn is_asked_to_end(&self) -> bool {
         self.is_asked_to_end
@@ -93,8 +98,7 @@ impl Child {
     /// Forwards the signals that are due, and returns how many have asked for a snapshot.
     pub fn forward_signals(&mut self) -> usize {
         let mut received = self.receive_signals();
-        let has_signals = !received.is_empty() || !self.held.is_empty();
-        if has_signals || self.witness_asked.elapsed() >= WITNESS_PERIOD {
+        if !received.is_empty() || self.has_work_due() {
             let witnessed = self.ask_witness();
             // Our copies of those signals may have come just now.
             received.extend(self.receive_signals());

@@ -89,8 +89,9 @@ pub fn run(launch: &Launch, mode: &mut dyn Mode, notices: &Notices) -> anyhow::R
 impl Supervisor<'_> {
     fn record_until_exit(&mut self) -> anyhow::Result<ExitStatus> {
         loop {
-            self.wait();
-            if let Some(status) = self.child.try_wait()? {
+            if self.wait()
+                && let Some(status) = self.child.try_wait()?
+            {
                 self.receive_messages(MESSAGES_AT_END);
                 self.mark_program_ended(status);
                 return Ok(status);
@@ -147,16 +148,21 @@ impl Supervisor<'_> {
         })
     }
 
-    fn wait(&mut self) {
+    /// Returns false if it is known that the program has not ended meanwhile.
+    fn wait(&mut self) -> bool {
         let descriptors = self.socket.descriptors().chain([self.child.descriptor()]);
         let has_input = self.recorder.wait(descriptors, self.child.longest_wait());
         // An `accept` that finds nothing still makes a socket, which costs more than a whole look.
         self.may_have_messages = has_input || self.socket.is_full();
+        if !has_input && !self.child.has_work_due() {
+            return false;
+        }
         for _ in 0..self.child.forward_signals() {
             self.receive_messages(MESSAGES_PER_STEP);
             self.sched_events.drain();
             self.recorder.snapshot_all();
         }
+        true
     }
 
     fn step(&mut self) {

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
+use std::time::Instant;
 
 use funtrace_format::registry::RegistryHeader;
 use funtrace_format::schedule::{SchedEvent, SchedKind, TimeWindow};
@@ -153,8 +154,12 @@ impl State {
         while let Some(router) = &mut *guard
             && !router.is_closed
         {
-            router.drain();
-            let period = router.source.period();
+            // While the supervisor drains often enough itself, this thread is only a safeguard.
+            let time_left = router.source.period().checked_sub(router.last_drain.elapsed());
+            if time_left.is_none() {
+                router.drain();
+            }
+            let period = router.source.period() + time_left.unwrap_or_default();
             (guard, _) =
                 self.closed.wait_timeout(guard, period).unwrap_or_else(PoisonError::into_inner);
         }
@@ -173,6 +178,9 @@ struct Router {
     /// Every event of `recent_window`.
     recent: VecDeque<SchedEvent>,
     recent_window: TimeWindow,
+    /// Kept for its memory.
+    events: Vec<SchedEvent>,
+    last_drain: Instant,
     is_closed: bool,
 }
 
@@ -183,6 +191,8 @@ impl Router {
             logs: FxHashMap::default(),
             recent: VecDeque::new(),
             recent_window: TimeWindow::default(),
+            events: Vec::new(),
+            last_drain: Instant::now(),
             is_closed: false,
         }
     }
@@ -225,7 +235,7 @@ impl Router {
     }
 
     fn drain(&mut self) {
-        let mut events = Vec::new();
+        let mut events = std::mem::take(&mut self.events);
         let window = self.source.drain(&mut events);
         for event in &events {
             self.route(event);
@@ -234,11 +244,13 @@ impl Router {
             log.flush(window);
         }
 
-        self.recent.extend(events);
+        self.recent.extend(&events);
         let excess = self.recent.len().saturating_sub(RECENT_EVENTS);
         if let Some(dropped) = self.recent.drain(..excess).next_back() {
             self.recent_window.from = dropped.time;
         }
         self.recent_window.to = window.to;
+        self.events = events;
+        self.last_drain = Instant::now();
     }
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use funtrace_format::registry::{Place, RegistryHeader};
-use funtrace_format::schedule::{SchedEvent, SchedKind, SchedLog, TimeWindow};
+use funtrace_format::schedule::{SchedEvent, SchedKind, SchedLog, Task, TimeWindow};
 
 use crate::process::{HeaderPage, Live};
 
@@ -28,16 +28,13 @@ pub enum LogMemory {
 impl LogWriter {
     /// In a log, the threads of all other processes have the pid 0.
     pub fn add_if_relevant(&mut self, event: &SchedEvent) {
-        let mut event = *event;
-        for task in [&mut event.task, &mut event.other] {
-            if u64::from(task.pid) != self.header.pid {
-                task.pid = 0;
-            }
-        }
-        let is_relevant =
-            event.kind == SchedKind::LOSS || event.subjects().any(|task| task.pid != 0);
+        let is_ours = |task: &Task| u64::from(task.pid) == self.header.pid;
+        let is_relevant = event.kind == SchedKind::LOSS || event.subjects().any(is_ours);
         if is_relevant && event.time >= self.header.started {
-            self.unwritten.push(event);
+            let as_logged =
+                |task: Task| if is_ours(&task) { task } else { Task { pid: 0, ..task } };
+            let (task, other) = (as_logged(event.task), as_logged(event.other));
+            self.unwritten.push(SchedEvent { task, other, ..*event });
         }
     }
 
