@@ -77,6 +77,13 @@ const RETURNS_WHEN_UNWOUND: u64 = 1 << 61;
 const ADDRESS: u64 = RETURNS_WHEN_UNWOUND - 1;
 /// In a word of `STACKPTR`.
 const IN_FRAME: u64 = 1 << 63;
+/// By the bits of `CATCH`, and then by `IN_FRAME`. A `match` would cost a jump for every event.
+const KINDS: [[EventKind; 2]; 4] = [
+    [EventKind::Enter, EventKind::EnterInFrame],
+    [EventKind::ReturnToCaller; 2],
+    [EventKind::Return, EventKind::ReturnInFrame],
+    [EventKind::Catch; 2],
+];
 
 /// A record of `TRACEBUF`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
@@ -108,14 +115,7 @@ impl StoredEvent {
     pub fn unpack(self, stack_word: u64) -> RingEvent {
         let word = self.address_and_flags;
         let in_frame = stack_word & IN_FRAME != 0 || word & RETURNS_WHEN_UNWOUND != 0;
-        let kind = match word & CATCH {
-            CATCH => EventKind::Catch,
-            RETURN_TO_CALLER => EventKind::ReturnToCaller,
-            RETURN if in_frame => EventKind::ReturnInFrame,
-            RETURN => EventKind::Return,
-            _ if in_frame => EventKind::EnterInFrame,
-            _ => EventKind::Enter,
-        };
+        let kind = KINDS[(word >> CATCH.trailing_zeros()) as usize][usize::from(in_frame)];
         RingEvent { kind, address: word & ADDRESS, stack: stack_word & !IN_FRAME, time: self.time }
     }
 }

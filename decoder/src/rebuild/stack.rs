@@ -75,7 +75,7 @@ pub struct CallStack<Sink: CallSink> {
     next_free: Nanos,
     /// Since when the thread has been on this stack without a gap in its events.
     since: Option<Nanos>,
-    /// The last time that a call began or ended at each stack pointer, the highest first.
+    /// The last time that a call ended at each stack pointer, the highest first.
     heights: Vec<(u64, Nanos)>,
 }
 
@@ -124,7 +124,6 @@ impl<Sink: CallSink> CallStack<Sink> {
 
     #[inline(always)]
     fn note_height(&mut self, stack: u64, time: Nanos) {
-        // As a rule a call goes below the last height, and its return comes back to it.
         while let [.., (height, last_time)] = &mut self.heights[..]
             && *height <= stack
         {
@@ -195,7 +194,6 @@ impl<Sink: CallSink> CallStack<Sink> {
             _ => self.frames.len(),
         };
         self.frames.push(frame);
-        self.note_height(frame.stack, frame.start);
     }
 
     /// Ends the top frame with its own return.
