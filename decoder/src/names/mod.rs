@@ -11,6 +11,7 @@
 
 mod folded;
 mod function;
+mod listing;
 mod nearest;
 mod parse;
 mod pattern;
@@ -19,6 +20,7 @@ mod source;
 
 pub use folded::folded_name;
 pub use function::FunctionName;
+pub use listing::joined_with_and;
 pub use nearest::{name_distance, nearest_names};
 pub use pattern::Pattern;
 pub use shorten::{abbreviate, bare_name, short_name, without_return_type};

@@ -3,6 +3,7 @@
 mod session;
 mod timeline;
 
+use funtrace_decoder::names::joined_with_and;
 use funtrace_decoder::trace::Nanos;
 use serde_json::Value;
 
@@ -129,8 +130,7 @@ pub fn listed(items: impl ExactSizeIterator<Item = String>) -> String {
     if more > 0 {
         items.push(format!("{} more", units::count(more)));
     }
-    let last = items.pop().unwrap_or_default();
-    if items.is_empty() { last } else { format!("{} and {last}", items.join(", ")) }
+    joined_with_and(&items)
 }
 
 fn or_blank<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {

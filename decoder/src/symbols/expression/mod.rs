@@ -11,6 +11,7 @@ use std::str::FromStr;
 use funtrace_format::record::register::Register;
 
 use super::{Binary, FileAddress};
+use crate::names::joined_with_and;
 pub use access::Access;
 use access::Form;
 
@@ -124,11 +125,7 @@ fn is_clone(symbol: &str) -> bool {
 /// For an error: "`a`, `b` and `c`".
 fn listed(names: &[String]) -> String {
     let quoted: Vec<String> = names.iter().map(|name| format!("`{name}`")).collect();
-    match &quoted[..] {
-        [] => "none".to_owned(),
-        [only] => only.clone(),
-        [others @ .., last] => format!("{} and {last}", others.join(", ")),
-    }
+    if quoted.is_empty() { "none".to_owned() } else { joined_with_and(&quoted) }
 }
 
 #[cfg(test)]
