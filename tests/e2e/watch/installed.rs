@@ -97,3 +97,44 @@ fn nginx_answers_the_same_with_every_function_patched() {
     let (patched, notices) = answers("funtrace run --patch=. --cull off");
     assert!(patched == alone && notices.contains("functions in /usr/sbin/nginx"), "{notices}");
 }
+
+#[test]
+fn redis_answers_the_same_with_every_function_patched() {
+    if !have("redis-check-rdb") {
+        return;
+    }
+    // The reload saves and loads every kind of value, and the digest covers them all.
+    let commands = r#"debug populate 5000
+        rpush list 3 1 2
+        sort list desc
+        zadd ranks 1.5 a 1e300 b
+        zrange ranks 0 -1 withscores
+        hincrbyfloat hash field 0.1
+        pfadd visitors a b c
+        geoadd places 13.36 38.11 palermo 15.08 37.50 catania
+        geodist places palermo catania
+        xadd stream 1-1 key value
+        eval 'return {cjson.encode({1, "two"}), pcall(error, "no")}' 0
+        lcs key:1234 key:4231
+        debug reload
+        debug digest
+        bgsave
+"#;
+    let answers = |funtrace| {
+        let sandbox = Sandbox::new();
+        sandbox.write("commands", commands);
+        let server = start(&sandbox, funtrace, REDIS);
+        let answers = redis(&sandbox, "<commands");
+        let is_saved = || redis(&sandbox, "info").contains("rdb_bgsave_in_progress:0");
+        eventually("the forked save", || is_saved().then_some(()));
+        assert!(redis(&sandbox, "info").contains("rdb_last_bgsave_status:ok"));
+        redis(&sandbox, "shutdown");
+        assert_eq!(server.finish(), Some(0), "{}", stderr(&sandbox));
+        (answers, stderr(&sandbox))
+    };
+    let (alone, _) = answers("");
+    assert!(alone.contains("[1,\"two\"]") && !alone.contains("ERR"), "{alone}");
+    let (patched, notices) = answers("funtrace run --patch=. --cull off");
+    assert_eq!(patched, alone);
+    assert!(notices.contains("functions in /usr/bin/redis-check-rdb"), "{notices}");
+}
