@@ -129,6 +129,6 @@ mod tests {
             [PAGE]
         );
         assert_eq!(mapped_after(&[PAGE]), [PAGE]);
-        assert_eq!(mapped_after(&[0]), []);
+        assert!(mapped_after(&[0]).is_empty());
     }
 }
