@@ -10,6 +10,7 @@ use funtrace_format::slot::{Slot, WINDOWS};
 
 use crate::arch::{Call, HookRegisters};
 use crate::hook_state::FOLLOWING;
+use crate::os::syscalls::SignalsBlocked;
 use crate::process::Process;
 use crate::ring_table::{Ring, WaitState, this_thread};
 use crate::{clock, showing, thread};
@@ -51,12 +52,20 @@ pub fn on_poll(call: Call, descriptors: usize) {
 /// The call is made from here even while they are not, because a tool may begin to follow them
 /// during the wait, and the very next round may be the stall that it came for.
 fn on_wait(call: Call, epoll: Option<u32>) {
-    let Some(process) = Process::if_open() else { return };
+    let Some(process) = Process::if_open().or_else(open_forked_worker) else { return };
     let wait = Wait { stack: call.entry_stack(), epoll };
     let address = call.function();
     let state = before_wait(process, wait, address);
     call.make();
     after_wait(process, wait, address, state);
+}
+
+/// A forked child gets its registry at its first traced call, but a worker may wait before it makes
+/// one, or make none.
+#[cold]
+fn open_forked_worker() -> Option<&'static Process> {
+    following_of_rounds().filter(|_| !this_thread().is_ignored())?;
+    thread::attach(&SignalsBlocked::new())
 }
 
 /// The same in a visited process, at the entry or at the return of the function at `address`. The
@@ -118,9 +127,15 @@ fn with_follower_of_rounds<T>(
     process: &Process,
     action: impl FnOnce(ThreadFollower, Ring) -> T,
 ) -> Option<T> {
-    // The hooks keep this pointer in the cache, unlike those that lead there from `process`.
-    let following = FOLLOWING.get().filter(|it| it.request.follows_rounds.load(Relaxed) != 0)?;
+    let following = following_of_rounds()?;
     let follower =
         |ring: Ring<'_>| action(ThreadFollower::new(following, ring.followed, ring.serial), ring);
     process.rings.with_own_ring(follower)
+}
+
+/// `None` unless rounds are followed. The hooks keep this pointer in the cache, unlike those that
+/// lead there from a [`Process`].
+#[inline]
+fn following_of_rounds() -> Option<&'static Following> {
+    FOLLOWING.get().filter(|following| following.request.follows_rounds.load(Relaxed) != 0)
 }

@@ -28,7 +28,7 @@ pub fn set_mode(mode: Mode) {
     MODE.store(mode as i8, Relaxed);
 }
 
-/// The part of the registry that says what is followed. Read it only in an open process.
+/// The part of the registry that says what is followed. In a forked child it is at first its parent's.
 pub static FOLLOWING: AtomicRef<Following> = AtomicRef::none();
 
 /// Null unless a tool has put this copy into a running process. See `os::thread_table`.
