@@ -26,7 +26,7 @@ fn is_own(profile: &Profile, frame: &Frame) -> bool {
 pub fn is_own_function(function: &str, module: &str, file: &str) -> bool {
     const SYSTEM_MODULES: &[&str] = &["/lib/", "/lib64/", "/usr/lib", "/usr/local/lib", "["];
     const SYSTEM_LIBRARIES: &[&str] =
-        &["libc.so", "libm.so", "libstdc++.", "libc++", "libgcc_s.", "ld-linux"];
+        &["libc.so", "libm.so", "libstdc++.", "libc++", "libgcc_s.", "ld-linux", "libfuntrace.so"];
     const SYSTEM_PROGRAMS: &[&str] = &["/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/"];
     const LIBRARY_NAMES: &[&str] = &[
         "std::",

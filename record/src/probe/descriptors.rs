@@ -57,17 +57,21 @@ impl Descriptors {
             Some(inode) => {
                 let socket = sockets::describe(task, inode).unwrap_or_default();
                 let other_end = socket.peer_inode.map(|inode| format!("socket:[{inode}]"));
-                let party = other_end.and_then(|link| find_owner(task, &link, |_, _| true));
+                let owners = other_end.map(|link| find_owners(task, &link, |_, _| true));
+                let has_our_end = |pid| has_link(pid, &first_descriptors(pid), &link, |_, _| true);
+                let party = owners.and_then(|owners| choose_peer(task, owners, has_our_end));
                 Target { name: socket.address, party, ..plain }
             }
             None => {
                 // The permissions of a descriptor's link tell which end of a pipe it is.
                 let end = |path: &str| fs::symlink_metadata(path).map(|link| link.mode()).ok();
                 let own_end = end(&path);
-                let is_other_end = |owner: Task, descriptor| {
-                    end(&owner.path(&format!("fd/{descriptor}"))) != own_end
+                let is_our_end = |owner: Task, descriptor| {
+                    end(&owner.path(&format!("fd/{descriptor}"))) == own_end
                 };
-                Target { party: find_owner(task, &link, is_other_end), ..plain }
+                let owners = find_owners(task, &link, |owner, it| !is_our_end(owner, it));
+                let has_our_end = |pid| has_link(pid, &first_descriptors(pid), &link, is_our_end);
+                Target { party: choose_peer(task, owners, has_our_end), ..plain }
             }
         }))
     }
@@ -113,9 +117,8 @@ fn is_fifo(path: &str) -> bool {
     status.is_ok_and(|status| FileType::from_raw_mode(status.stx_mode.into()) == FileType::Fifo)
 }
 
-/// The one process that has a descriptor with this link that `is_wanted`. A parent often keeps a
-/// copy of its child's end, so the asking process counts only if there is no other.
-fn find_owner(asker: Task, link: &str, is_wanted: impl Fn(Task, u32) -> bool) -> Option<Party> {
+/// The processes that have a descriptor with this link that `is_wanted`.
+fn find_owners(asker: Task, link: &str, is_wanted: impl Fn(Task, u32) -> bool) -> Vec<u32> {
     let mut searched = 0;
     let mut pids: Vec<u32> = process::all_pids().collect();
     // Related processes tend to have nearby pids.
@@ -124,18 +127,54 @@ fn find_owner(asker: Task, link: &str, is_wanted: impl Fn(Task, u32) -> bool) ->
         if searched > MAX_SEARCHED || pid == std::process::id() {
             return false;
         }
-        let owner = Task::main_thread(pid);
-        let descriptors = process::numbered_entries(&owner.path("fd"));
-        searched += 1 + descriptors.len().min(MAX_SEARCHED / 4);
-        descriptors.into_iter().take(MAX_SEARCHED / 4).any(|descriptor| {
-            read_link(&owner.path(&format!("fd/{descriptor}"))).is_some_and(|found| found == link)
-                && is_wanted(owner, descriptor)
-        })
+        let descriptors = first_descriptors(pid);
+        searched += 1 + descriptors.len();
+        has_link(pid, &descriptors, link, &is_wanted)
     });
-    if pids.len() > 1 {
-        pids.retain(|&pid| pid != asker.pid);
+    pids
+}
+
+fn first_descriptors(pid: u32) -> Vec<u32> {
+    let mut descriptors = process::numbered_entries(&Task::main_thread(pid).path("fd"));
+    descriptors.truncate(MAX_SEARCHED / 4);
+    descriptors
+}
+
+fn has_link(
+    pid: u32,
+    descriptors: &[u32],
+    link: &str,
+    is_wanted: impl Fn(Task, u32) -> bool,
+) -> bool {
+    let owner = Task::main_thread(pid);
+    descriptors.iter().any(|&descriptor| {
+        read_link(&owner.path(&format!("fd/{descriptor}"))).is_some_and(|found| found == link)
+            && is_wanted(owner, descriptor)
+    })
+}
+
+/// Which of the `owners` of a pipe's or a socket's other end is the one that uses it.
+fn choose_peer(
+    asker: Task,
+    mut owners: Vec<u32>,
+    has_our_end: impl Fn(u32) -> bool,
+) -> Option<Party> {
+    // Threads may talk through a pipe, both ends of which every forked child then inherits.
+    let may_be_thread = owners.contains(&asker.pid) && asker.stat()?.threads > 1;
+    if may_be_thread {
+        owners.retain(|&pid| pid == asker.pid || !has_our_end(pid));
     }
-    Task::main_thread(only(pids)?).party()
+    // A parent often keeps a copy of its child's end.
+    if owners.len() > 1 {
+        owners.retain(|&pid| pid != asker.pid);
+    }
+    // A shell passes its end on to the commands that it runs.
+    let is_their_shell = |&pid: &u32| {
+        !process::descends_from(asker.pid, pid)
+            && owners.iter().all(|&other| process::descends_from(other, pid))
+    };
+    let shell = owners.iter().copied().find(is_their_shell);
+    Task::main_thread(shell.or(only(owners))?).party()
 }
 
 fn lock_holder(waiter: Task, descriptor: u32, link: &str) -> Option<Party> {
@@ -151,7 +190,11 @@ fn lock_holder(waiter: Task, descriptor: u32, link: &str) -> Option<Party> {
     listed.or_else(|| {
         let has_lock =
             |task, descriptor| info(task, descriptor).is_ok_and(|it| it.contains("\nlock:"));
-        find_owner(waiter, link, has_lock)
+        let mut owners = find_owners(waiter, link, has_lock);
+        if owners.len() > 1 {
+            owners.retain(|&pid| pid != waiter.pid);
+        }
+        Task::main_thread(only(owners)?).party()
     })
 }
 

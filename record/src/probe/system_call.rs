@@ -70,6 +70,8 @@ impl SystemCall<'_> {
         }
         let describe = |&descriptor: &u32| descriptors.describe(self.task, descriptor, effort);
         let mut targets: Vec<Target> = awaited.iter().filter_map(describe).collect();
+        // Such are the pipes from a child's stdout and stderr.
+        targets.dedup();
         // Libraries poll a pipe or an eventfd beside their socket, so that they can be cancelled.
         if targets.len() > 1 {
             targets.retain(|target| target.kind == TargetKind::Socket);
