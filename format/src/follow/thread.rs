@@ -108,6 +108,15 @@ impl ThreadCalls {
             .map(move |(function, call)| call.as_call(function, thread, end))
     }
 
+    /// The open round that [`ThreadCalls::running`] leaves out, because the thread has yet to come
+    /// back to its wait.
+    pub fn first_round(&self, thread: u64) -> Option<FollowedCall> {
+        let round = &self.open[ROUNDS];
+        let end = Position { time: Ticks::NEVER, index: 0 };
+        (round.is_open() && !self.event_loop.is_confirmed())
+            .then(|| round.as_call(ROUNDS, thread, end))
+    }
+
     /// If the thread has stopped counting, the index from which its events have the other calls.
     pub fn stopped_at(&self) -> Option<u64> {
         let stop = self.stopped.load(Acquire).checked_sub(1)?;

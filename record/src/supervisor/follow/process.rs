@@ -199,12 +199,10 @@ impl FollowedProcess {
         findings
             .running
             .retain(|call| call.function == ROUNDS as u64 || call.start.time.0 >= disabled_at);
-        self.parked_rounds.remove_from(
-            &mut findings,
-            process,
-            &rings,
-            wishes.slow_ticks[ROUNDS] / 4,
-        );
+        let threads = rings.iter().zip(&counted);
+        let first_rounds = threads.filter_map(|(ring, it)| it.as_ref()?.first_round(ring.serial));
+        let slow_ticks = wishes.slow_ticks[ROUNDS];
+        self.parked_rounds.remove_from(&mut findings, first_rounds, process, &rings, slow_ticks);
         self.pace.end_look(&findings.running, wishes, process.header.rate());
         self.last_look = now;
         Ok(findings)
