@@ -155,11 +155,12 @@ impl State {
             && !router.is_closed
         {
             // While the supervisor drains often enough itself, this thread is only a safeguard.
-            let time_left = router.source.period().checked_sub(router.last_drain.elapsed());
-            if time_left.is_none() {
+            let period = if router.last_drain.elapsed() < router.source.period() {
+                router.source.longest_period().saturating_sub(router.last_drain.elapsed())
+            } else {
                 router.drain();
-            }
-            let period = router.source.period() + time_left.unwrap_or_default();
+                router.source.period()
+            };
             (guard, _) =
                 self.closed.wait_timeout(guard, period).unwrap_or_else(PoisonError::into_inner);
         }
