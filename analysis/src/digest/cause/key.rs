@@ -87,19 +87,36 @@ fn describe(framed: &FramedTrace, frame: &Frame, cause: &Cause) -> String {
         State::Unknown => "slow",
     };
     let place = place(framed, frame, cause, state);
-    if !place.is_empty() {
-        let innermost = &place[place.len().saturating_sub(FUNCTIONS_IN_A_KEY)..];
-        return format!("{verb} in {}", innermost.join(" → "));
-    }
-    let doing = cause.probed.as_ref().map(|probed| &probed.main().doing);
-    match doing.filter(|_| state == State::Waiting) {
-        Some(Doing::Lock { variable: Some(variable), .. }) => {
-            format!("waiting for {}", stable_name(variable))
+    let innermost = place[place.len().saturating_sub(FUNCTIONS_IN_A_KEY)..].join(" → ");
+    match probed_wait(cause).filter(|_| state == State::Waiting) {
+        Some(wait) if place.is_empty() => format!("waiting {wait}"),
+        None if place.is_empty() => format!("{verb} in its own code"),
+        // All of a server's waits may be inlined into one handler.
+        Some(wait) if is_in_handler_itself(framed, frame, &place) => {
+            format!("in {innermost}, waiting {wait}")
         }
-        Some(Doing::Lock { lock, .. }) => format!("waiting for a {}", lock.noun()),
-        Some(Doing::SystemCall { call, .. }) => format!("waiting in {call}"),
-        _ => format!("{verb} in its own code"),
+        _ => format!("{verb} in {innermost}"),
     }
+}
+
+/// Such as "for a mutex".
+fn probed_wait(cause: &Cause) -> Option<String> {
+    match &cause.probed.as_ref()?.main().doing {
+        Doing::Lock { variable: Some(variable), .. } => {
+            Some(format!("for {}", stable_name(variable)))
+        }
+        Doing::Lock { lock, .. } => Some(format!("for a {}", lock.noun())),
+        Doing::SystemCall { call, .. } => Some(format!("in {call}")),
+        _ => None,
+    }
+}
+
+/// Whether a stall's `place` is only the function that its loop calls in typical rounds too.
+fn is_in_handler_itself(framed: &FramedTrace, frame: &Frame, place: &[String]) -> bool {
+    let is_usual = |call: &&Call| is_often_brief(framed, call);
+    framed.frames.kind == FrameKind::Rounds
+        && place.len() == 1
+        && long_calls(framed, frame).first().is_some_and(is_usual)
 }
 
 /// Whether the traced calls are of too little of the frame to be trusted over probing.
