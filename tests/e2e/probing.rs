@@ -89,6 +89,25 @@ fn a_socket_and_its_peer_without_interrupting_the_wait() {
 }
 
 #[test]
+fn a_pipe_between_threads_is_not_blamed_on_a_child_that_inherited_it() {
+    let patterns = ["a pipe whose other end is in this process", "`database` .*`run_query`"];
+    assert_cause(&verdict(&stalls(), "", "pipe"), "system_call", &patterns);
+}
+
+#[test]
+fn the_pipes_from_a_shell_and_its_command() {
+    let patterns = ["`poll` on a pipe whose other end is in process `sh`.*`await_output`"];
+    assert_cause(&verdict(&stalls(), "", "output"), "system_call", &patterns);
+}
+
+#[test]
+fn a_thread_that_finished_before_the_wait_did_is_not_its_waker() {
+    if kernel_allows_perf() {
+        assert_cause(&verdict(&stalls(), "", "decoy"), "waiting_for_thread", &["`committed`"]);
+    }
+}
+
+#[test]
 fn a_file_lock_is_followed_into_the_other_process() {
     let patterns =
         ["`flock` for a lock on the file `.*/ledger`", "process `backup` .*`copy_ledger`"];

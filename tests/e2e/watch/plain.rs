@@ -1,7 +1,9 @@
 //! `watch` on a server that was built without hooks.
 
+use regex::Regex;
+
 use super::*;
-use crate::support::calls;
+use crate::support::{Run, calls};
 
 pub fn with_plain_server() -> Sandbox {
     let sandbox = Sandbox::new();
@@ -34,4 +36,51 @@ fn a_patched_server_outlives_a_killed_watch() {
     server.run("q");
     server.job.0.kill().unwrap();
     server.run("qoxFq");
+}
+
+/// The stalls of `plain_loops.c` in this shape.
+fn all_stalls_of(shape: &str) -> Vec<Value> {
+    let sandbox = Sandbox::new();
+    sandbox.build_plain("gcc", "production/plain_loops.c", "program");
+    sandbox.funtrace(&format!("watch --stall 400ms ./program {shape}")).succeeds();
+    incidents(&sandbox)
+}
+
+/// The same, less those that a busy machine has caused.
+fn stalls_of(shape: &str) -> Vec<Value> {
+    let mut stalls = all_stalls_of(shape);
+    stalls.retain(|incident| incident["kind"] != "waiting_for_cpu");
+    stalls
+}
+
+#[test]
+fn a_forked_worker_that_makes_no_traced_call_is_watched() {
+    let stalls = stalls_of("worker");
+    assert!(stalls.iter().any(|stall| cause(stall).contains("nanosleep")), "{stalls:?}");
+}
+
+#[test]
+fn a_server_that_waits_in_accept_is_not_stalled() {
+    assert_eq!(stalls_of("accept"), [] as [Value; 0]);
+}
+
+#[test]
+fn different_waits_in_one_handler_have_different_keys() {
+    let stalls = stalls_of("handler");
+    let keys: Vec<_> = stalls.iter().map(|stall| stall["cause_key"].as_str().unwrap()).collect();
+    let both = [
+        "stall: in handle, waiting in clock_nanosleep",
+        "stall: in handle, waiting for free_slots",
+    ];
+    assert_eq!(keys, [both, both].concat());
+}
+
+#[test]
+fn rounds_that_are_all_slow_are_not_blamed_on_a_lesser_wait_for_a_cpu() {
+    let lesser_wait = Regex::new(r"for [1-6]?\d% of [^,]*, it was waiting for a CPU").unwrap();
+    let stalls = all_stalls_of("steady");
+    assert!(stalls.len() >= 3, "{stalls:?}");
+    for stall in stalls {
+        assert!(!lesser_wait.is_match(cause(&stall)), "{stall}");
+    }
 }

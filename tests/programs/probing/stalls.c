@@ -149,6 +149,56 @@ static void start_backup(void) {
     CHECK(read(locked[0], locked, 1) == 0);
 }
 
+UNTRACED void read_answer(void) { CHECK(read(descriptor, &(char){0}, 1) == 1); }
+
+TRACED void run_query(void) { sleep_ms(DELAY_MS); }
+
+static int answers[2];
+
+TRACED void *database(void *unused) {
+    sem_post(&ready);
+    run_query();
+    CHECK(write(answers[1], "", 1) == 1);
+    pause();
+    return unused;
+}
+
+static void start_database(void) {
+    CHECK(pipe(answers) == 0);
+    descriptor = answers[0];
+    if (fork_as("innocent-3") == 0) pause();
+    start_holder("database", database);
+}
+
+UNTRACED void await_output(void) {
+    int out[2], errors[2];
+    CHECK(pipe(out) == 0 && pipe(errors) == 0);
+    if (fork() == 0) {
+        close(out[0]), close(errors[0]);
+        execlp("sh", "sh", "-c", "sleep 0.5; true", NULL);
+    }
+    close(out[1]), close(errors[1]);
+    CHECK(poll((struct pollfd[]){{out[0], POLLIN}, {errors[0], POLLIN}}, 2, -1) > 0);
+}
+
+TRACED void innocent_job(void) { sleep_ms(4 * DELAY_MS - 200); }
+
+TRACED void *innocent_worker(void *unused) {
+    sem_post(&ready);
+    innocent_job();
+    pause();
+    return unused;
+}
+
+TRACED void *poller(void *unused) {
+    for (double end = clock_ms(CLOCK_MONOTONIC) + 4 * DELAY_MS; clock_ms(CLOCK_MONOTONIC) < end;) {
+        sleep_ms(10);
+    }
+    sem_post(&committed);
+    for (;;) sleep_ms(10);
+    return unused;
+}
+
 UNTRACED void run_command(void) { CHECK(system("exec sleep 0.5") == 0); }
 
 UNTRACED void sign(void) {
@@ -219,6 +269,15 @@ int main(int argc, char **argv) {
     } else if (strcmp(cause, "flock") == 0) {
         start_backup();
         serve(lock_ledger);
+    } else if (strcmp(cause, "pipe") == 0) {
+        start_database();
+        serve(read_answer);
+    } else if (strcmp(cause, "output") == 0) {
+        serve(await_output);
+    } else if (strcmp(cause, "decoy") == 0) {
+        start_holder("innocent-3", innocent_worker);
+        start_thread("poller", poller);
+        serve(await_commit);
     } else if (strcmp(cause, "child") == 0) {
         serve(run_command);
     } else if (strcmp(cause, "hog") == 0) {

@@ -166,7 +166,10 @@ impl Survey {
         let is_notable =
             |time: u64, whole: u64| time > 0 && time as f64 >= whole as f64 * NOTABLE_SHARE;
         let rest = seen - cpu_wait;
-        let excess = rest.saturating_sub(framed.frames.typical.0);
+        // If typical frames are as slow, then what they all do is the cause.
+        let typical = framed.frames.typical.0;
+        let is_delayed = times.length().0 > typical.saturating_add(cpu_wait / 2);
+        let excess = if is_delayed { rest.saturating_sub(typical) } else { rest };
         let is_spin = matches!(parts[0].doing, Doing::Spinning { .. });
         // Of another thread, what it had to do matters most.
         let comes_first = places.is_of_frame() && !is_spin && cpu_wait / CPU_WAIT_HANDICAP > excess;

@@ -20,6 +20,8 @@ use crate::digest::track::WaitKind;
 
 /// The suspect's work may end this share of the wait's length before the wait does.
 const MARGIN_DIVISOR: u64 = 8;
+/// A look at a thread may have been this much earlier than its time says.
+const TIMING_SLACK: Nanos = Nanos(1_000_000);
 /// Samples are weaker evidence than traced calls, so they must cover this much of the wait.
 const SAMPLED_SHARE: f64 = 0.95;
 
@@ -69,6 +71,7 @@ pub fn find(
     let mut known: FxHashSet<u64> = in_chain.iter().copied().collect();
     let others = threads.values().map(|thread| thread.thread.clone()).chain(traced);
     let suspects = (others.filter(|other| other.pid == waiter.pid && known.insert(other.tid)))
+        .filter(|other| !slept_through(framed, other.tid, seen - TIMING_SLACK, latest))
         .filter_map(|other| suspect(framed, frame, other, &ending))
         .filter(|suspect| suspect.sighting.is_none_or(|it| !is_victim(it, own_wait, in_chain)));
     choose(suspects.collect(), ending.latest).map(|thread| (thread, Link::GuessedWaker))
@@ -109,6 +112,16 @@ fn recorded_end(framed: &FramedTrace, tid: u64, time: Nanos) -> Option<Nanos> {
         track.waits_during(moment).filter(|it| matches!(it.kind, WaitKind::Asleep { .. }));
     let call_end = track.stack_at(time).last().map(|call| call.end);
     sleeps.next().map(|sleep| sleep.range.end).into_iter().chain(call_end).min()
+}
+
+/// Whether the thread's states show it in one sleep between these times, in which it woke nobody.
+fn slept_through(framed: &FramedTrace, tid: u64, start: Nanos, end: Nanos) -> bool {
+    let Some(track) = track_of(framed, tid) else { return false };
+    track.waits_during(TimeRange { start, end }).any(|wait| {
+        matches!(wait.kind, WaitKind::Asleep { .. })
+            && wait.range.start <= start
+            && wait.range.end >= end
+    })
 }
 
 fn recorded_waker<'a>(framed: &'a FramedTrace, tid: u64, range: TimeRange) -> Option<&'a Waker> {
