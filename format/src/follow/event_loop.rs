@@ -65,6 +65,11 @@ impl EventLoop {
         self.rounds.load(Relaxed) > 0 || self.epoll.load(Relaxed) != 0
     }
 
+    /// How often the thread has come back to its wait, unless that is an `epoll` wait.
+    pub fn polling_rounds(&self) -> Option<u64> {
+        (self.epoll.load(Relaxed) == 0).then(|| self.rounds.load(Relaxed))
+    }
+
     /// `ticks_away` have passed since the loop's wait last returned.
     pub fn classify(&self, wait: Wait, ticks_away: u64) -> WaitRole {
         let stack = self.stack.load(Relaxed);

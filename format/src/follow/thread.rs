@@ -108,13 +108,17 @@ impl ThreadCalls {
             .map(move |(function, call)| call.as_call(function, thread, end))
     }
 
-    /// The open round that [`ThreadCalls::running`] leaves out, because the thread has yet to come
-    /// back to its wait.
-    pub fn first_round(&self, thread: u64) -> Option<FollowedCall> {
+    /// The start and the stack pointer of the open round. It may be the first, which
+    /// [`ThreadCalls::running`] leaves out until the thread has come back to its wait.
+    pub fn open_round(&self) -> Option<(Ticks, u64)> {
         let round = &self.open[ROUNDS];
-        let end = Position { time: Ticks::NEVER, index: 0 };
-        (round.is_open() && !self.event_loop.is_confirmed())
-            .then(|| round.as_call(ROUNDS, thread, end))
+        let start = round.start.load(Acquire);
+        (start != 0).then(|| (Ticks(start), round.stack.load(Relaxed)))
+    }
+
+    /// How many rounds the thread has made, if its loop waits with `poll` or `select`.
+    pub fn polling_rounds(&self) -> Option<u64> {
+        self.event_loop.polling_rounds()
     }
 
     /// If the thread has stopped counting, the index from which its events have the other calls.

@@ -19,7 +19,7 @@ use super::procfs::KernelEntry;
 use crate::process::Live;
 use crate::stubs::is_stub_object;
 
-/// A process's modules are read again after this long, since it may have unloaded some.
+/// A process's modules are read again after this long, since it may have unloaded some unnoticed.
 const MAX_AGE: Duration = Duration::from_secs(5);
 /// They are also read again for unknown code, but only for this many places, as a JIT has many.
 const MAX_UNKNOWN_REGIONS: usize = 8;
@@ -53,6 +53,17 @@ impl AddressSpaces {
             self.by_pid.insert(pid, space);
         }
         self.by_pid.get_mut(&pid)
+    }
+
+    /// Forgets a process's modules unless they were read at this version, since a new library may
+    /// have the addresses of an old one.
+    pub fn note_modules_version(&mut self, pid: u32, version: u64) {
+        if self.by_pid.get(&pid).is_some_and(|space| space.modules_version != Some(version)) {
+            self.by_pid.remove(&pid);
+        }
+        if let Some(space) = self.get(pid) {
+            space.modules_version = Some(version);
+        }
     }
 
     /// The stack of a thread that is asleep. It is torn if the thread wakes meanwhile.
@@ -110,6 +121,7 @@ pub struct AddressSpace {
     pid: u32,
     pub memory: Memory,
     module_table: Vec<u8>,
+    modules_version: Option<u64>,
     unwinder: Unwinder,
     unknown_regions: FxHashSet<u64>,
     opened: Instant,
@@ -121,6 +133,7 @@ impl AddressSpace {
             pid,
             memory: Memory { process: Live::open(pid).ok()?, modules: Vec::new() },
             module_table: Vec::new(),
+            modules_version: None,
             unwinder: Unwinder::default(),
             unknown_regions: FxHashSet::default(),
             opened: Instant::now(),

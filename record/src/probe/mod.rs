@@ -58,6 +58,8 @@ pub struct OverdueThread {
     pub tid: u32,
     /// When the call began.
     pub since: Ticks,
+    /// It changes when the runtime sees its process load or unload a library.
+    pub modules_version: u64,
 }
 
 impl OverdueThread {

@@ -93,6 +93,9 @@ impl Rounds {
         history: &Mutex<History>,
     ) -> Option<Duration> {
         let start = now();
+        for thread in overdue {
+            self.sources.spaces.note_modules_version(thread.pid, thread.modules_version);
+        }
         self.choose_threads(overdue, start, budget.thrift());
         let mut due: Vec<_> = (self.watched.iter())
             .map(|(&task, watched)| (watched.interest.role, self.next_look(watched), task))

@@ -39,16 +39,15 @@ fn a_patched_server_outlives_a_killed_watch() {
 }
 
 /// The stalls of `plain_loops.c` in this shape.
-fn all_stalls_of(shape: &str) -> Vec<Value> {
-    let sandbox = Sandbox::new();
+fn all_stalls_of(sandbox: &Sandbox, shape: &str) -> Vec<Value> {
     sandbox.build_plain("gcc", "production/plain_loops.c", "program");
     sandbox.funtrace(&format!("watch --stall 400ms ./program {shape}")).succeeds();
-    incidents(&sandbox)
+    incidents(sandbox)
 }
 
 /// The same, less those that a busy machine has caused.
 fn stalls_of(shape: &str) -> Vec<Value> {
-    let mut stalls = all_stalls_of(shape);
+    let mut stalls = all_stalls_of(&Sandbox::new(), shape);
     stalls.retain(|incident| incident["kind"] != "waiting_for_cpu");
     stalls
 }
@@ -65,7 +64,7 @@ fn a_server_that_waits_in_accept_is_not_stalled() {
 }
 
 #[test]
-fn different_waits_in_one_handler_have_different_keys() {
+fn the_waits_of_one_handler_have_their_own_keys_and_a_health_check_has_none() {
     let stalls = stalls_of("handler");
     let keys: Vec<_> = stalls.iter().map(|stall| stall["cause_key"].as_str().unwrap()).collect();
     let both = [
@@ -78,9 +77,27 @@ fn different_waits_in_one_handler_have_different_keys() {
 #[test]
 fn rounds_that_are_all_slow_are_not_blamed_on_a_lesser_wait_for_a_cpu() {
     let lesser_wait = Regex::new(r"for [1-6]?\d% of [^,]*, it was waiting for a CPU").unwrap();
-    let stalls = all_stalls_of("steady");
+    let stalls = all_stalls_of(&Sandbox::new(), "steady");
     assert!(stalls.len() >= 3, "{stalls:?}");
     for stall in stalls {
         assert!(!lesser_wait.is_match(cause(&stall)), "{stall}");
     }
+}
+
+#[test]
+fn a_plugin_is_not_given_the_names_of_the_one_that_had_its_addresses() {
+    let sandbox = Sandbox::new();
+    let source = "#include <unistd.h>
+                  static inline void FETCH(void) { usleep(600000); __asm__ volatile(\"\"); }
+                  void run(void) { FETCH(); }";
+    sandbox.write("plugin.c", source);
+    let build = "for name in even odd; do
+                     gcc -O2 -g -shared -fPIC -DFETCH=fetch_$name plugin.c -o $name.so
+                 done";
+    sandbox.shell(build).succeeds();
+    let stalls = all_stalls_of(&sandbox, "plugins");
+    let fetch = Regex::new(r"fetch_\w+").unwrap();
+    let named: Vec<_> =
+        stalls.iter().filter_map(|it| Some(fetch.find(cause(it))?.as_str())).collect();
+    assert_eq!(named, ["fetch_even", "fetch_odd", "fetch_even"], "{stalls:?}");
 }

@@ -1,6 +1,8 @@
 // Usage: plain_loops SHAPE. Servers with few functions of their own, which are built without tracing.
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <poll.h>
+#include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
 #include <stdlib.h>
@@ -75,6 +77,33 @@ NOT_INLINED void take_turns(void) {
     close(ends[0]);
 }
 
+// A health check, which has no event loop.
+NOT_INLINED void *check_now_and_then(void *unused) {
+    for (int check = 0; check < 4; check++) {
+        for (int i = 0; i < 3; i++) poll(&never, 1, 1);
+        usleep(STALL_MICROSECONDS);
+    }
+    return unused;
+}
+
+NOT_INLINED void *serve(void *unused) {
+    for (int request = 0; request < 100; request++) poll(&never, 1, 1), handle(request);
+    return unused;
+}
+
+// Each plugin takes the addresses of the one before it.
+NOT_INLINED void run_plugins(void) {
+    for (int round = 0; round < 3; round++) {
+        void *plugin = dlopen(round % 2 ? "./odd.so" : "./even.so", RTLD_NOW);
+        void (*run)(void) = dlsym(plugin, "run");
+        for (int i = 0; i < 3; i++) {
+            poll(&never, 1, 1);
+            if (i == 1) run();
+        }
+        dlclose(plugin);
+    }
+}
+
 int main(int argc, char **argv) {
     const char *shape = argv[argc - 1];
     sem_init(&free_slots, 0, 0);
@@ -83,7 +112,12 @@ int main(int argc, char **argv) {
     } else if (strcmp(shape, "steady") == 0) {
         take_turns();
     } else if (strcmp(shape, "handler") == 0) {
-        for (int request = 0; request < 100; request++) poll(&never, 1, 1), handle(request);
+        pthread_t threads[2];
+        pthread_create(&threads[0], NULL, serve, NULL);
+        pthread_create(&threads[1], NULL, check_now_and_then, NULL);
+        for (int i = 0; i < 2; i++) pthread_join(threads[i], NULL);
+    } else if (strcmp(shape, "plugins") == 0) {
+        run_plugins();
     } else if (fork() == 0) {
         // This worker calls no function of the program's.
         for (int round = 0; round < 100; round++) {

@@ -20,7 +20,7 @@ use super::function::{FollowedFunction, LoadedRange};
 use super::histogram::Histogram;
 use super::overdue::OverdueRule;
 use super::pace::Pace;
-use super::parked::ParkedRounds;
+use super::parked::ParkedRound;
 use super::scanner::{Loss, Scanner};
 use super::show::{Readings, Shows};
 use crate::code::CodeTables;
@@ -54,7 +54,6 @@ pub struct FollowedProcess {
     /// By serial number.
     threads: FxHashMap<u64, FollowedThread>,
     earlier_calls: Option<EarlierCalls>,
-    parked_rounds: ParkedRounds,
     /// By function, the counts as they were last read from a process that will take them with it.
     last_counts: RefCell<FxHashMap<usize, Histogram>>,
     /// By function, of the calls that we have found ourselves.
@@ -90,6 +89,7 @@ struct FollowedThread {
     scanner: Option<Scanner>,
     /// The thread has itself counted the calls that ended before this index.
     counted_until: u64,
+    parked_round: ParkedRound,
 }
 
 /// The rings that are in use. A thread that moves to a ring of another size has two for a moment.
@@ -116,7 +116,6 @@ impl FollowedProcess {
             counter,
             threads: FxHashMap::default(),
             earlier_calls: None,
-            parked_rounds: ParkedRounds::default(),
             last_counts: RefCell::default(),
             scanned_durations: Vec::new(),
             last_freed_exit: Ticks(0),
@@ -199,10 +198,12 @@ impl FollowedProcess {
         findings
             .running
             .retain(|call| call.function == ROUNDS as u64 || call.start.time.0 >= disabled_at);
-        let threads = rings.iter().zip(&counted);
-        let first_rounds = threads.filter_map(|(ring, it)| it.as_ref()?.first_round(ring.serial));
-        let slow_ticks = wishes.slow_ticks[ROUNDS];
-        self.parked_rounds.remove_from(&mut findings, first_rounds, process, &rings, slow_ticks);
+        for (ring, counted) in rings.iter().zip(&counted) {
+            if let (Some(thread), Some(calls)) = (self.threads.get_mut(&ring.serial), counted) {
+                let slow_ticks = wishes.slow_ticks[ROUNDS];
+                thread.parked_round.remove_from(&mut findings, process, (ring, calls), slow_ticks);
+            }
+        }
         self.pace.end_look(&findings.running, wishes, process.header.rate());
         self.last_look = now;
         Ok(findings)
@@ -304,6 +305,7 @@ impl FollowedProcess {
             reported_until: [0; FOLLOWED],
             scanner: None,
             counted_until: 0,
+            parked_round: ParkedRound::default(),
         });
         let head = ring.head.load(Relaxed);
         thread.exited = ring.exited();
@@ -440,7 +442,8 @@ impl FollowedProcess {
     pub fn threads_of(&self, process: &Shared, calls: &[FollowedCall]) -> Vec<OverdueThread> {
         let thread = |call: &FollowedCall| {
             let tid = self.threads.get(&call.thread)?.tid;
-            Some(OverdueThread { pid: process.pid, tid, since: call.start.time })
+            let modules_version = process.current_header()?.modules_version.into_inner();
+            Some(OverdueThread { pid: process.pid, tid, since: call.start.time, modules_version })
         };
         calls.iter().filter_map(thread).collect()
     }
