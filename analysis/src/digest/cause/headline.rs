@@ -9,6 +9,11 @@ use crate::digest::threads::Activity;
 const LEADING_SHARE: f64 = 0.25;
 
 impl Cause {
+    /// Whether the traced calls are of too little of the frame to be trusted over probing.
+    pub fn is_mostly_lost(&self) -> bool {
+        self.lost_ns > self.time_ns / 2
+    }
+
     /// What was probed, if that comes before the findings.
     pub fn leading_probe(&self) -> Option<&Probed> {
         let probed = self.probed.as_ref()?;
@@ -17,6 +22,7 @@ impl Cause {
             !first.path.is_empty() || matches!(first.change, Change::MoreCalls { .. });
         // Traced calls are exact, and tell how running code or many short waits differ from usual.
         let calls_say_more = names_calls
+            && !self.is_mostly_lost()
             && first.change != Change::WaitingForCpu
             && (probed.main().doing.is_computing() || probed.main().is_repeated)
             && probed.chain.len() == 1;

@@ -87,7 +87,7 @@ fn describe(framed: &FramedTrace, frame: &Frame, cause: &Cause) -> String {
         State::Unknown => "slow",
     };
     let place = place(framed, frame, cause, state);
-    let innermost = place[place.len().saturating_sub(FUNCTIONS_IN_A_KEY)..].join(" → ");
+    let innermost = innermost_functions(&place).join(" → ");
     match probed_wait(cause).filter(|_| state == State::Waiting) {
         Some(wait) if place.is_empty() => format!("waiting {wait}"),
         None if place.is_empty() => format!("{verb} in its own code"),
@@ -97,6 +97,13 @@ fn describe(framed: &FramedTrace, frame: &Frame, cause: &Cause) -> String {
         }
         _ => format!("{verb} in {innermost}"),
     }
+}
+
+/// Every wait may go through several functions that are named for waiting, of which one is enough.
+fn innermost_functions(place: &[String]) -> &[String] {
+    let wrappers = place.iter().rev().take_while(|name| name.to_lowercase().contains("wait"));
+    let place = &place[..place.len() - wrappers.count().saturating_sub(1)];
+    &place[place.len().saturating_sub(FUNCTIONS_IN_A_KEY)..]
 }
 
 /// Such as "for a mutex".
@@ -119,15 +126,10 @@ fn is_in_handler_itself(framed: &FramedTrace, frame: &Frame, place: &[String]) -
         && long_calls(framed, frame).first().is_some_and(is_usual)
 }
 
-/// Whether the traced calls are of too little of the frame to be trusted over probing.
-fn is_mostly_lost(cause: &Cause) -> bool {
-    cause.lost_ns > cause.time_ns / 2
-}
-
 fn state_of(cause: &Cause) -> State {
     let traced = cause.findings.first().map_or(State::Unknown, |finding| finding.state.into());
     match &cause.probed {
-        Some(probed) if traced == State::Unknown || is_mostly_lost(cause) => {
+        Some(probed) if traced == State::Unknown || cause.is_mostly_lost() => {
             State::from(&probed.main().doing)
         }
         _ => traced,
@@ -142,7 +144,7 @@ fn place(framed: &FramedTrace, frame: &Frame, cause: &Cause, state: State) -> Ve
     let agrees = |path: &Vec<String>| long_names.last().is_none_or(|last| path.contains(last));
     let sampled = sampled_path(framed, cause, state);
     let traced = cause.findings.first().map(|finding| traced_path(framed, finding));
-    let mut path = (sampled.filter(|path| is_mostly_lost(cause) || agrees(path)))
+    let mut path = (sampled.filter(|path| cause.is_mostly_lost() || agrees(path)))
         .or(traced.filter(agrees))
         .unwrap_or_else(|| long_names.clone());
 
@@ -219,4 +221,20 @@ fn is_often_brief(framed: &FramedTrace, long: &Call) -> bool {
     };
     framed.trace.culled.iter().any(|culling| culling.function == long.function)
         || framed.trace.threads.iter().any(|thread| thread.calls.iter().any(is_brief))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_reaches_past_the_wrappers_of_a_wait() {
+        let innermost = |path: &str| {
+            let place: Vec<String> = path.split(' ').map(str::to_owned).collect();
+            innermost_functions(&place).join(" ")
+        };
+        assert_eq!(innermost("query lock_row WaitLatch WaitEvents"), "lock_row WaitLatch");
+        assert_eq!(innermost("await_job save write_all"), "save write_all");
+        assert_eq!(innermost("wait_a wait_b"), "wait_a");
+    }
 }

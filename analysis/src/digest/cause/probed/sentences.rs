@@ -183,7 +183,11 @@ impl Writer<'_> {
                 let is_internal = matches!(lock, LockKind::Stream | LockKind::Futex)
                     || (*lock == LockKind::Mutex && part.awaited.is_none());
                 let place = if is_internal { with_library } else { without_library };
-                let until = if *timed_out { " until it timed out" } else { "" };
+                let until = match (timed_out, part.is_repeated) {
+                    (false, _) => "",
+                    (true, false) => " until it timed out",
+                    (true, true) => ", with short timeouts",
+                };
                 format!(
                     "waited{repeatedly} for {}{place}{until}",
                     self.lock(*lock, variable.as_deref())

@@ -166,10 +166,7 @@ impl Survey {
         let is_notable =
             |time: u64, whole: u64| time > 0 && time as f64 >= whole as f64 * NOTABLE_SHARE;
         let rest = seen - cpu_wait;
-        // If typical frames are as slow, then what they all do is the cause.
-        let typical = framed.frames.typical.0;
-        let is_delayed = times.length().0 > typical.saturating_add(cpu_wait / 2);
-        let excess = if is_delayed { rest.saturating_sub(typical) } else { rest };
+        let excess = other_excess(times.length().0, framed.frames.typical.0, seen, cpu_wait);
         let is_spin = matches!(parts[0].doing, Doing::Spinning { .. });
         // Of another thread, what it had to do matters most.
         let comes_first = places.is_of_frame() && !is_spin && cpu_wait / CPU_WAIT_HANDICAP > excess;
@@ -185,6 +182,14 @@ impl Survey {
         }
         Survey { seen: Nanos(seen), parts }
     }
+}
+
+/// How much of a frame's delay is not a wait for a CPU, if the part that was `seen` stands for it all.
+fn other_excess(length: u64, typical: u64, seen: u64, cpu_wait: u64) -> u64 {
+    let rest = (length.max(seen) as f64 * (1.0 - cpu_wait as f64 / seen.max(1) as f64)) as u64;
+    // If typical frames are about as slow, then what they all do is the cause.
+    let is_delayed = length.saturating_sub(typical) > (cpu_wait / 2).max(typical / 16);
+    if is_delayed { rest.saturating_sub(typical) } else { rest }
 }
 
 impl Part {
@@ -353,4 +358,17 @@ fn why_no_cpu(thread: &ProbedThread, bounds: TimeRange, cpu_wait: u64) -> Doing 
     // A census of a moment says little of a long wait.
     let count = if covered >= cpu_wait / 4 { MAX_RIVALS } else { 0 };
     Doing::WaitingForCpu { rivals: rivals.take(count).collect() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_for_a_cpu_explains_only_a_delay_of_its_own_size() {
+        assert_eq!(other_excess(800, 100, 400, 350), 0, "a rival has the CPU");
+        assert_eq!(other_excess(1030, 1024, 1000, 0), 1030, "every frame sleeps");
+        assert_eq!(other_excess(800, 800, 400, 200), 400, "every frame shares its CPU");
+        assert_eq!(other_excess(900, 500, 450, 0), 400, "probing began late");
+    }
 }

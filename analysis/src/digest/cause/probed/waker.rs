@@ -22,6 +22,8 @@ use crate::digest::track::WaitKind;
 const MARGIN_DIVISOR: u64 = 8;
 /// A look at a thread may have been this much earlier than its time says.
 const TIMING_SLACK: Nanos = Nanos(1_000_000);
+/// A thread that has been woken seldom waits this long for a CPU.
+const LONGEST_WAKING: Nanos = Nanos(30_000_000);
 /// Samples are weaker evidence than traced calls, so they must cover this much of the wait.
 const SAMPLED_SHARE: f64 = 0.95;
 
@@ -65,13 +67,14 @@ pub fn find(
         earliest: seen - Nanos(range.length().0 / MARGIN_DIVISOR),
         latest,
     };
+    let earliest_waking = (seen - TIMING_SLACK).max(latest - LONGEST_WAKING);
     let own_wait = main_sighting(own, ending.wait)?;
     let traced = framed.tracks.iter().map(|track| track.thread);
     let traced = traced.map(|it| Party { pid: it.pid, tid: it.tid, name: it.name.clone() });
     let mut known: FxHashSet<u64> = in_chain.iter().copied().collect();
     let others = threads.values().map(|thread| thread.thread.clone()).chain(traced);
     let suspects = (others.filter(|other| other.pid == waiter.pid && known.insert(other.tid)))
-        .filter(|other| !slept_through(framed, other.tid, seen - TIMING_SLACK, latest))
+        .filter(|other| !slept_through(framed, other.tid, earliest_waking, latest))
         .filter_map(|other| suspect(framed, frame, other, &ending))
         .filter(|suspect| suspect.sighting.is_none_or(|it| !is_victim(it, own_wait, in_chain)));
     choose(suspects.collect(), ending.latest).map(|thread| (thread, Link::GuessedWaker))
