@@ -168,7 +168,7 @@ pub fn describe_failure(failure: Failure) -> String {
             escape::terminal(&name)
         ),
         Failure::NeverCalled { name } => format!(
-            "no call to {} was seen; it may be inlined or untraced where it is called",
+            "no call to {} was seen; if it was called, it may be inlined or untraced there",
             escape::terminal(&name)
         ),
         Failure::Other(error) => format!("{error:#}"),

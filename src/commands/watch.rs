@@ -115,6 +115,7 @@ impl Args {
             over: functions.into_iter().zip(thresholds).collect(),
             stall: self.stall.or(names.is_empty().then_some(DEFAULT_STALL)),
             shows: self.show.prepare(&program, hooks, &modules, &mut choices, &notices)?,
+            is_patched: matches!(hooks, Hooks::Patched),
             output: OutputOptions {
                 folder: self.dir,
                 max_size: self.max_size,

@@ -47,6 +47,8 @@ const LEAD_OF_CRASH: Duration = Duration::from_millis(100);
 const COUNT_PERIOD: Duration = Duration::from_secs(1);
 /// We say so if no traced process has appeared after this long.
 const SILENCE_TO_REPORT: Duration = Duration::from_secs(3);
+/// A large program appears only once its patches have been planned.
+const SILENCE_TO_REPORT_IF_PATCHED: Duration = Duration::from_secs(60);
 
 /// The name under which rounds of event loops are counted.
 const EVENT_LOOP: &str = "(event loop)";
@@ -59,6 +61,7 @@ pub struct WatchOptions {
     pub over: Vec<(FollowedFunction, Duration)>,
     pub stall: Option<Duration>,
     pub shows: Shows,
+    pub is_patched: bool,
     pub output: OutputOptions,
 }
 
@@ -91,7 +94,8 @@ pub struct Watch {
 }
 
 enum Stage {
-    NoProcessSince(Instant),
+    /// With the time at which to say so.
+    NoProcess(Instant),
     NoProcessReported,
     Watching,
 }
@@ -112,6 +116,8 @@ impl Watch {
             functions.push(function);
         }
         let follows_rounds = options.stall.is_some();
+        let silence =
+            if options.is_patched { SILENCE_TO_REPORT_IF_PATCHED } else { SILENCE_TO_REPORT };
         Ok(Watch {
             follower: Follower::new(
                 functions,
@@ -126,7 +132,7 @@ impl Watch {
             missed: 0,
             counted: options.output.metrics.is_some().then(Default::default),
             last_count: Instant::now(),
-            stage: Stage::NoProcessSince(Instant::now()),
+            stage: Stage::NoProcess(Instant::now() + silence),
             failure_reports: ReportLimit::default(),
             ticks_per_second: 1,
             writer: Writer::open(options.output, modules, notices.clone())?,
@@ -316,8 +322,7 @@ impl Mode for Watch {
                 self.notices.send(Notice::Failure(error.into()));
             }
         }
-        if matches!(self.stage, Stage::NoProcessSince(start) if start.elapsed() > SILENCE_TO_REPORT)
-        {
+        if matches!(self.stage, Stage::NoProcess(due) if due <= Instant::now()) {
             self.stage = Stage::NoProcessReported;
             self.notices.send(Notice::Watch(WatchNotice::NothingToWatch));
         }
@@ -344,7 +349,7 @@ impl Mode for Watch {
     fn finish(&mut self) -> Result<(), Failure> {
         self.send_counts(&[]);
         self.writer.finish();
-        if let Stage::NoProcessSince(_) = self.stage {
+        if let Stage::NoProcess(_) = self.stage {
             self.notices.send(Notice::Watch(WatchNotice::NothingToWatch));
         }
         Ok(())
