@@ -135,11 +135,6 @@ impl Source {
         self.period
     }
 
-    /// How long a drain can be put off, if need be, before events are at risk.
-    pub fn longest_period(&self) -> Duration {
-        (2 * self.period).min(IDLE_PERIOD)
-    }
-
     /// Whether the kernel would keep something of this source if the process just ended.
     pub fn must_be_dropped(&self) -> bool {
         matches!(self.backend, Backend::Ftrace(_))

@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::process::ExitStatus;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
 use funtrace_format::buffer::OutOfMemory;
@@ -47,6 +47,8 @@ pub struct Shared {
     seen_modules: Vec<u8>,
     /// The lines of its maps that had code then.
     seen_code: Vec<u8>,
+    /// Brings its scheduler log up to the present, if we are the ones who write that.
+    sched_drain: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 /// Where the registry and the rings are.
@@ -121,6 +123,7 @@ impl Shared {
             page_faults: 0,
             seen_modules: Vec::new(),
             seen_code: Vec::new(),
+            sched_drain: OnceLock::new(),
         }
     }
 
@@ -227,10 +230,22 @@ impl Shared {
         Ok(CodeTables { modules: self.modules()?, patched: patched.unwrap_or_default() })
     }
 
+    pub(crate) fn set_sched_drain(&self, drain: impl Fn() + Send + Sync + 'static) {
+        let _ = self.sched_drain.set(Box::new(drain));
+    }
+
+    /// Call this before reading the newest part of the scheduler log.
+    pub fn drain_sched_events(&self) {
+        if let Some(drain) = self.sched_drain.get() {
+            drain();
+        }
+    }
+
     pub fn snapshot(&self) -> Result<Option<Snapshot>, OutOfMemory> {
         let since = self.header.recorded_since();
         let (rings, stacks) = self.with_stacks(|| copy_rings(self, self.header.place, since));
         let snapshot = self.snapshot_of(rings?)?.map(|snapshot| Snapshot { stacks, ..snapshot });
+        self.drain_sched_events();
         snapshot.map(|snapshot| snapshot.with_schedule(self, TimeWindow::ALL)).transpose()
     }
 

@@ -91,7 +91,6 @@ impl Supervisor<'_> {
             for process in self.search() {
                 self.add_process(process);
             }
-            self.orphans.drain();
             self.recorder.poll();
             self.recorder.wait([signals.as_fd()].into_iter(), time_left());
             while let Some(signal) = signals.receive() {

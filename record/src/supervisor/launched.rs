@@ -159,7 +159,6 @@ impl Supervisor<'_> {
         }
         for _ in 0..self.child.forward_signals() {
             self.receive_messages(MESSAGES_PER_STEP);
-            self.sched_events.drain();
             self.recorder.snapshot_all();
         }
         true
@@ -173,7 +172,6 @@ impl Supervisor<'_> {
             self.name_unregistered();
         }
         self.remove_processes(|process| process.ended.is_some());
-        self.sched_events.drain();
         self.recorder.poll();
     }
 

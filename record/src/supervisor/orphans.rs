@@ -25,11 +25,6 @@ impl Orphans {
         }
     }
 
-    /// Brings their logs up to the present.
-    pub fn drain(&self) {
-        self.0.values().flatten().for_each(SchedCollector::drain);
-    }
-
     pub fn remove(&mut self, process: &Shared) {
         if let Some(Some(collector)) = self.0.remove(&process.id()) {
             collector.drain();

@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
 
 use funtrace_format::registry::RegistryHeader;
 use funtrace_format::schedule::{SchedEvent, SchedKind, TimeWindow};
@@ -74,6 +73,7 @@ impl SchedCollector {
         let log = LogWriter { header, memory: LogMemory::Live(live), unwritten: vec![gap] };
         router.logs.insert(process.pid, log);
         let mut collector = SchedCollector::with_router(Some(router));
+        collector.drain_on_request_of(process);
         collector.start();
         Some(collector)
     }
@@ -96,13 +96,17 @@ impl SchedCollector {
         if let Some(router) = &mut *self.state.lock() {
             router.add_process(process);
         }
+        self.drain_on_request_of(process);
+    }
+
+    fn drain_on_request_of(&self, process: &Shared) {
+        let state = Arc::downgrade(&self.state);
+        process.set_sched_drain(move || state.upgrade().iter().for_each(|state| state.drain()));
     }
 
     /// Brings every process's log up to the present.
     pub fn drain(&self) {
-        if let Some(router) = &mut *self.state.lock() {
-            router.drain();
-        }
+        self.state.drain();
     }
 
     /// Gives the process its last events.
@@ -149,18 +153,19 @@ impl State {
         self.router.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn drain(&self) {
+        if let Some(router) = &mut *self.lock() {
+            router.drain();
+        }
+    }
+
     fn drain_until_closed(&self) {
         let mut guard = self.lock();
         while let Some(router) = &mut *guard
             && !router.is_closed
         {
-            // While the supervisor drains often enough itself, this thread is only a safeguard.
-            let period = if router.last_drain.elapsed() < router.source.period() {
-                router.source.longest_period().saturating_sub(router.last_drain.elapsed())
-            } else {
-                router.drain();
-                router.source.period()
-            };
+            router.drain();
+            let period = router.source.period();
             (guard, _) =
                 self.closed.wait_timeout(guard, period).unwrap_or_else(PoisonError::into_inner);
         }
@@ -181,7 +186,6 @@ struct Router {
     recent_window: TimeWindow,
     /// Kept for its memory.
     events: Vec<SchedEvent>,
-    last_drain: Instant,
     is_closed: bool,
 }
 
@@ -193,7 +197,6 @@ impl Router {
             recent: VecDeque::new(),
             recent_window: TimeWindow::default(),
             events: Vec::new(),
-            last_drain: Instant::now(),
             is_closed: false,
         }
     }
@@ -252,6 +255,5 @@ impl Router {
         }
         self.recent_window.to = window.to;
         self.events = events;
-        self.last_drain = Instant::now();
     }
 }

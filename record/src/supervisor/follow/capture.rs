@@ -83,6 +83,7 @@ impl Capture {
         stacks.retain(&with_same_frames);
         let Some(snapshot) = process.snapshot_of(excerpts)? else { return Ok(None) };
         let snapshot = Snapshot { stacks, ..snapshot }.without_earlier_modules()?;
+        process.drain_sched_events();
         let snapshot = snapshot.with_schedule(process, window)?;
         let lacks_threads = last_freed_exit >= call.start.time;
         let caller = rings.iter().find(|ring| ring.serial == call.thread);

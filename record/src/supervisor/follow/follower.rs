@@ -135,6 +135,10 @@ impl Follower {
             self.thoroughness,
         )?;
         let overdue = followed.overdue_calls(process, &findings.running, &self.wishes);
+        if !overdue.is_empty() {
+            // A slow call may begin a burst of switches, for which an idle collector is too late.
+            process.drain_sched_events();
+        }
         followed.readings.take(&self.shows, process, &overdue);
         let threads = followed.threads_of(process, &overdue);
         self.prober.set_overdue(process.pid, &threads, self.ticks_per_second);

@@ -64,6 +64,7 @@ pub fn sample(
     let to = excerpts.iter().map(|excerpt| excerpt.until).fold(from, Ticks::max);
     let Some(snapshot) = process.snapshot_of(excerpts)? else { return Ok(None) };
     let snapshot = snapshot.without_earlier_modules()?;
+    process.drain_sched_events();
     Ok(Some(snapshot.with_schedule(process, TimeWindow { from, to })?))
 }
 

@@ -113,6 +113,7 @@ impl ProcessState {
         snapshot: &mut Snapshot,
     ) -> anyhow::Result<()> {
         let unwritten = TimeWindow::since(self.sched_events_until);
+        process.drain_sched_events();
         snapshot.schedule = SchedExcerpt::read(process, &snapshot.header, unwritten)?;
         snapshot.schedule.name_threads(&snapshot.threads, process)?;
         if let Some(last) = snapshot.schedule.windows.last() {
