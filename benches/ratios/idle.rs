@@ -15,7 +15,7 @@ const MEASURED_TIME: Duration = Duration::from_secs(5);
 
 pub fn run() {
     let sandbox = Sandbox::new();
-    sandbox.funtrace("cc gcc -O2 -o sleepers").arg(program("sleepers.c")).succeeds();
+    sandbox.funtrace("cc gcc -O2 -o sleepers").arg(program("sleeping_processes.c")).succeeds();
     for command in ["run", "run --cull auto"] {
         let what = format!("{command} beside {PROCESSES} sleeping processes");
         let percent = 100.0 * share_of_core(&sandbox, command);
