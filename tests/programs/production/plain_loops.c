@@ -55,6 +55,12 @@ NOT_INLINED void accept_clients(void) {
     for (int i = 0; i < CLIENTS; i++) read_request(accept(listener, NULL, NULL));
 }
 
+static long microseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
 // Each round takes the same time, a part of which is a wait for the CPU that it shares with a child.
 NOT_INLINED void take_turns(void) {
     cpu_set_t cpu;
@@ -70,7 +76,7 @@ NOT_INLINED void take_turns(void) {
     }
     for (int round = 0; round < 5; round++) {
         poll(&never, 1, 1);
-        for (time_t second = time(NULL); time(NULL) == second;) {
+        for (long end = microseconds() + STALL_MICROSECONDS; microseconds() < end;) {
             if (write(ends[0], &byte, 1) != 1 || read(ends[0], &byte, 1) != 1) abort();
         }
     }
